@@ -1,0 +1,29 @@
+"""The one exception that means "the input is at fault"."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BrittleError(ValueError):
+    """Bad input. The message is one line that names the cause and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Name the first few of `items` and count the rest."""
+    texts = [str(item) for item in items]
+    rest = len(texts) - most
+    return ", ".join(texts[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def gist(error: BaseException) -> str:
+    """Another library's exception, short enough to quote in a message."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:200]}" if lines else type(error).__name__
+
+
+def unknown(kind: str, given: object, choices: Iterable[str]) -> BrittleError:
+    """The error for a name that is not among `choices`, with the nearest spellings."""
+    names = list(choices)
+    close = get_close_matches(str(given).lower(), names, n=3)
+    hint = f"Did you mean {' or '.join(map(repr, close))}? " if close else ""
+    return BrittleError(f"Unknown {kind} {given!r}. {hint}Choose from: {listing(names, 15)}.")

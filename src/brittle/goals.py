@@ -1,0 +1,93 @@
+"""What success is, and the losses that lead to it. Attacks raise every loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from brittle.rows import Rowwise
+
+
+@dataclass
+class Goal(Rowwise):
+    """Leave `label` or, with a `target`, reach it. A `rival` is the wrong class to steer for."""
+
+    label: Tensor
+    target: Tensor | None = None
+    rival: Tensor | None = None
+
+    @property
+    def pivot(self) -> Tensor:
+        """The class whose logit decides success: it has to lose, or as a target to win."""
+        return self.label if self.target is None else self.target
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.target is None else 1
+
+    def untargeted(self) -> "Goal":
+        return Goal(self.label)
+
+    def towards(self, rival: Tensor) -> "Goal":
+        return replace(self, rival=rival)
+
+    def others(self, logits: Tensor) -> Tensor:
+        """The logits with the pivot's put out of reach."""
+        return logits.scatter(1, self.pivot[:, None], -torch.inf)
+
+    def lead(self, logits: Tensor) -> Tensor:
+        """How far past success the logits are: negative while the goal is not met."""
+        return self.sign * (_pick(logits, self.pivot) - self.others(logits).amax(1))
+
+
+Loss = Callable[[Tensor, Goal], Tensor]
+
+
+def _pick(logits: Tensor, classes: Tensor) -> Tensor:
+    return logits.gather(1, classes[:, None])[:, 0]
+
+
+def margin(logits: Tensor, goal: Goal) -> Tensor:
+    """The lead of the row's rival over the label, or the goal's own lead without one."""
+    if goal.rival is None:
+        return goal.lead(logits)
+    return _pick(logits, goal.rival) - _pick(logits, goal.label)
+
+
+def log_odds(logits: Tensor, goal: Goal) -> Tensor:
+    """Cross-entropy's gradient direction, from a form that no confidence can saturate."""
+    logits = logits - _pick(logits, goal.pivot)[:, None]
+    return -goal.sign * goal.others(logits).logsumexp(1)
+
+
+def cross_entropy(logits: Tensor, goal: Goal) -> Tensor:
+    return -goal.sign * F.softplus(-goal.sign * log_odds(logits, goal))
+
+
+def logit_ratio(logits: Tensor, goal: Goal) -> Tensor:
+    """Croce and Hein's DLR: the margin over the spread of the top logits.
+
+    Below four classes the spread would be the margin itself, so the margin serves alone.
+    """
+    if logits.shape[1] < 4:
+        return margin(logits, goal)
+    top = logits.topk(4).values
+    aimed = goal.rival is not None or goal.target is not None
+    floor = (top[:, 2] + top[:, 3]) / 2 if aimed else top[:, 2]
+    return margin(logits, goal) / (top[:, 0] - floor).clamp_min(1e-12)
+
+
+def rounded_margin(logits: Tensor, goal: Goal) -> Tensor:
+    """The margin, with a gradient that pushes on every class that stands in a target's way.
+
+    The plain margin sees one such class at a time and zigzags between them.
+    """
+    if goal.target is None:
+        return margin(logits, goal)
+    lead = goal.lead(logits.detach())
+    heat = (0.25 * lead.abs() + 0.02 * logits.detach().std(1))[:, None].clamp_min(1e-30)
+    weights = (goal.others(logits.detach()) / heat).softmax(1)
+    soft = _pick(logits, goal.target) - (weights * logits).sum(1)
+    return lead + (soft - soft.detach())

@@ -1,0 +1,60 @@
+"""This process among those that `torchrun` started, or alone."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from brittle.errors import BrittleError
+
+T = TypeVar("T")
+# One slow batch can keep the others waiting for hours. A dead worker is noticed at once anyway.
+_PATIENCE = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Workers:
+    rank: int = 0
+    count: int = 1
+    group: Any = None
+
+    @classmethod
+    def join(cls, wanted: bool = True) -> "Workers":
+        if not wanted or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+            return cls()
+        if not dist.is_initialized():
+            if torch.cuda.is_available():
+                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            dist.init_process_group(backend, timeout=_PATIENCE)
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        group = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        return cls(dist.get_rank(), dist.get_world_size(), group)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def wait(self) -> None:
+        if self.count > 1:
+            dist.barrier(self.group)
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """Do `work` once, and give every worker its result or its refusal."""
+        box: list[Any] = [None]
+        if self.leads:
+            try:
+                box[0] = work()
+            except BrittleError as refusal:
+                box[0] = refusal
+        if self.count > 1:
+            dist.broadcast_object_list(box, 0, self.group)
+        if isinstance(box[0], BrittleError):
+            raise box[0]
+        result: T = box[0]
+        return result
