@@ -1,0 +1,75 @@
+"""From a picture to the pixels that a model sees: resize and crop, but no normalisation."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from brittle.data.decode import MODEL_INPUT, MOST_PIXELS
+from brittle.errors import BrittleError
+
+Size = tuple[int, int]  # height, width
+Interpolation = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
+
+
+class Preprocessing(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    size: Size | None = None  # null takes pictures as they are
+    # Before the centre crop: the shorter side, or both sides. Null just covers `size`.
+    resize: int | Size | None = None
+    interpolation: Interpolation = "bilinear"
+    # Where a crop cannot be centred, torchvision rounds half to even and transformers down.
+    crop_rounding: Literal["even", "down"] = "even"
+    channels: int | None = None  # null keeps grey pictures grey
+
+    def resized(self, height: int, width: int) -> Size:
+        assert self.size is not None
+        if isinstance(self.resize, tuple):
+            return self.resize
+        top, side = (self.resize, self.resize) if self.resize else self.size
+        if top * width >= side * height:
+            return top, max(self.size[1], int(top * width / height))
+        return max(self.size[0], int(side * height / width)), side
+
+    def corner(self, height: int, width: int) -> Size:
+        """The top and left of the crop, in a picture that has been resized."""
+        assert self.size is not None
+        rounded = round if self.crop_rounding == "even" else int
+        return rounded((height - self.size[0]) / 2), rounded((width - self.size[1]) / 2)
+
+    def coloured(self, picture: Image.Image) -> Image.Image:
+        mode = {1: "L", 3: "RGB"}.get(self.channels or 0, picture.mode)
+        return picture if picture.mode == mode else picture.convert(mode)
+
+    def __call__(self, picture: Image.Image) -> Tensor:
+        """uint8 [channels, height, width]."""
+        is_ready = MODEL_INPUT in picture.info and picture.size[::-1] == self.size
+        picture = self.coloured(picture)
+        if self.size and not is_ready:
+            height, width = self.resized(picture.height, picture.width)
+            if height * width > MOST_PIXELS:
+                raise BrittleError(f"A picture of {picture.size} is too narrow. Crop or remove it.")
+            picture = picture.resize((width, height), self.resampling)
+            top, left = self.corner(height, width)
+            picture = picture.crop((left, top, left + self.size[1], top + self.size[0]))
+        return to_levels(picture)
+
+    @property
+    def resampling(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
+
+
+def to_levels(picture: Image.Image) -> Tensor:
+    return torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1)
+
+
+def parse_size(size: int | str | tuple[int, ...]) -> Size:
+    """From 224, "224", "120x160" or (120, 160)."""
+    parts = size if isinstance(size, tuple | list) else str(size).lower().split("x")
+    if len(parts) > 2 or not all(str(p).strip().isdecimal() and 0 < int(p) <= 8192 for p in parts):
+        raise BrittleError(f"Cannot use the size {size!r}. Write 224, or HEIGHTxWIDTH, up to 8192.")
+    return int(parts[0]), int(parts[-1])

@@ -1,0 +1,162 @@
+"""Random access to pixels, wherever they are kept."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from brittle.data.decode import (
+    UnreadableImage,
+    decode,
+    digest,
+    inspect,
+    own_pixel_limit,
+    to_picture,
+)
+from brittle.data.preprocessing import Preprocessing
+from brittle.errors import BrittleError
+from brittle.randomness import private_state
+
+T = TypeVar("T")
+Transform = Callable[[int, Image.Image], Tensor]  # of a key and its picture
+_VALUES_PER_BLOCK = 2**22
+
+
+class Reader(ABC):
+    """Keys are positions in the source. Pixels are uint8 levels, or floats as they were given."""
+
+    count: int
+    # The least and greatest floating-point pixel that `digests` has come across.
+    seen_range: tuple[float, float] | None = None
+    # Whether it holds pictures, to be preprocessed, and not tensors that are ready for the model.
+    holds_pictures = False
+
+    @abstractmethod
+    def raw(self, keys: Sequence[int]) -> Tensor: ...
+
+    def read(self, keys: Sequence[int], preprocessing: Preprocessing) -> Tensor:
+        pixels = self.raw(keys)
+        if not self.holds_pictures or (
+            preprocessing.size in (None, pixels.shape[2:])
+            and preprocessing.channels in (None, pixels.shape[1])
+        ):
+            return pixels
+        return torch.stack([preprocessing(to_picture(image)) for image in pixels])
+
+    def transformed(self, keys: Sequence[int], transform: Transform, detail: int) -> list[Tensor]:
+        """`transform` of each whole picture, which needs `detail` pixels a side at most."""
+        pixels = self.raw(keys)
+        levels = pixels * 255 if pixels.is_floating_point() else pixels
+        return [transform(key, to_picture(image)) for key, image in zip(keys, levels, strict=True)]
+
+    def shapes(self, keys: Sequence[int]) -> list[tuple[int, ...]]:
+        """The channels, height and width of each picture as it is."""
+        found = self.transformed(keys, lambda _, p: torch.tensor([len(p.mode), *p.size[::-1]]), 0)
+        return [tuple(shape.tolist()) for shape in found]
+
+    def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[str | UnreadableImage]:
+        block = max(1, _VALUES_PER_BLOCK // self.raw(keys[:1]).numel())
+        for start in range(0, len(keys), block):
+            pixels = self.raw(keys[start : start + block]).cpu()
+            if pixels.is_floating_point():
+                ends = torch.tensor([*map(float, pixels.aminmax()), *(self.seen_range or ())])
+                self.seen_range = float(ends.min()), float(ends.max())
+            for image in pixels.contiguous().flatten(1).view(torch.uint8).numpy():
+                yield digest(image.data)
+
+
+class TensorReader(Reader):
+    def __init__(self, images: Tensor) -> None:
+        self.images, self.count = images.detach(), len(images)
+
+    def raw(self, keys: Sequence[int]) -> Tensor:
+        return self.images[list(keys)]
+
+
+class ArrayFileReader(Reader):
+    """An array on disk, mapped only while it is read so that it never stays in memory."""
+
+    def __init__(self, open_array: Callable[[], Any], holds_pictures: bool) -> None:
+        self.open_array, self.holds_pictures = open_array, holds_pictures
+        self.count = len(open_array())
+
+    def raw(self, keys: Sequence[int]) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(self.open_array()[list(keys)]))
+
+
+class DatasetReader(Reader):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset, self.count = dataset, len(dataset)
+
+    def item(self, key: int) -> Any:
+        with private_state(key):  # a random transform then gives the same image every time
+            return self.dataset[key]
+
+    def raw(self, keys: Sequence[int]) -> Tensor:
+        images = [split_item(self.item(key))[0] for key in keys]
+        return stack_alike(images, [f"item {key}" for key in keys])
+
+
+class FileReader(Reader):
+    holds_pictures = True
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths, self.count = paths, len(paths)
+
+    def raw(self, keys: Sequence[int]) -> Tensor:
+        return self.read(keys, Preprocessing())
+
+    def read(self, keys: Sequence[int], preprocessing: Preprocessing) -> Tensor:
+        images = self._each(keys, lambda key: preprocessing(decode(self.paths[key])))
+        return stack_alike(images, [str(self.paths[key]) for key in keys])
+
+    def transformed(self, keys: Sequence[int], transform: Transform, detail: int) -> list[Tensor]:
+        return self._each(keys, lambda key: transform(key, decode(self.paths[key], detail)))
+
+    def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[str | UnreadableImage]:
+        def attempt(key: int) -> str | UnreadableImage:
+            try:
+                return inspect(self.paths[key], fully=fully)
+            except UnreadableImage as error:
+                return error
+
+        for start in range(0, len(keys), 256):
+            yield from self._each(keys[start : start + 256], attempt)
+
+    def _each(self, keys: Sequence[int], work: Callable[[int], T]) -> list[T]:
+        threads = min(8, torch.get_num_threads(), os.cpu_count() or 1)
+        with own_pixel_limit(), ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(work, keys))
+
+
+def split_item(item: Any) -> tuple[Tensor, Any]:
+    """The pixels and labels of a Dataset's item or a DataLoader's batch."""
+    label = None
+    if isinstance(item, dict):
+        label = item.get("label", item.get("labels"))
+        item = item.get("pixel_values", item.get("image", item))
+    elif isinstance(item, tuple | list):
+        item, label = item[0], item[1] if len(item) > 1 else None
+    if not isinstance(item, Tensor | np.ndarray):
+        raise BrittleError(
+            f"The data yields {type(item).__name__}, not tensors. Make it yield (image, label), "
+            "for example with transform=ToTensor() and no Normalize."
+        )
+    return torch.as_tensor(item).detach(), label
+
+
+def stack_alike(images: Sequence[Tensor], names: Sequence[str]) -> Tensor:
+    for image, name in zip(images, names, strict=True):
+        if image.shape != images[0].shape:
+            raise BrittleError(
+                f"The images differ in shape: {names[0]} is {list(images[0].shape)} and {name} is "
+                f"{list(image.shape)}. Give the model's input with --size and --channels."
+            )
+    return torch.stack(list(images))

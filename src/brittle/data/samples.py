@@ -1,0 +1,147 @@
+"""A list of labelled images that have not been read yet, and the ways to choose among them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from brittle.budgets import Bounds
+from brittle.data.decode import digest
+from brittle.data.preprocessing import Preprocessing
+from brittle.data.readers import Reader
+from brittle.errors import BrittleError
+from brittle.progress import Reporter
+from brittle.randomness import shuffled
+
+Label = int | str  # an int is a class index; a str is matched to the model's classes
+
+
+class Sample(NamedTuple):
+    key: int
+    name: str
+    label: Label | None
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class Samples:
+    name: str
+    reader: Reader
+    items: list[Sample]
+    path: str | None = None  # the DATA string that opens it again
+    classes: list[str] = field(default_factory=list)  # in order, with those that have no images
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @property
+    def labelled(self) -> bool:
+        return self.items[0].label is not None
+
+    @property
+    def given(self) -> int:
+        """How many images there were before any were left out."""
+        return self.reader.count
+
+    @property
+    def keys(self) -> list[int]:
+        return [item.key for item in self.items]
+
+    def take(self, positions: Sequence[int], note: str | None = None) -> "Samples":
+        notes = [*self.notes, note] if note else self.notes
+        return replace(self, items=[self.items[i] for i in positions], notes=notes)
+
+    def checked(self, reporter: Reporter, skip_unreadable: bool = False) -> "Samples":
+        """With each image's digest, after making sure that all can be read."""
+        if self.items[0].digest:
+            return self
+        items, skipped = [], []
+        results = self.reader.digests(self.keys, fully=skip_unreadable)
+        with reporter.task("Checking images", len(self)) as update:
+            for item, result in zip(self.items, results, strict=True):
+                if isinstance(result, str):
+                    items.append(item._replace(digest=result))
+                elif skip_unreadable:
+                    skipped.append(item.name)
+                else:
+                    raise BrittleError(f"{result}. Fix or remove it, or pass --skip-unreadable.")
+                if len(items) % 256 == 0:
+                    update(len(items))
+        if not items:
+            raise BrittleError(f"None of the images in {self.name} can be read. Check the files.")
+        return replace(self, items=items, skipped=skipped)
+
+    def digest(self) -> str:
+        return digest(" ".join(f"{item.digest}:{item.label!a}" for item in self.items).encode())
+
+    def by_class(self, seed: int) -> list[list[int]]:
+        """The positions of each class's images, in a seeded order."""
+        groups = defaultdict(list)
+        for position in shuffled(len(self), seed):
+            groups[self.items[position].label].append(position)
+        return list(groups.values())
+
+    def across_classes(self, count: int, seed: int) -> list[int]:
+        """A seeded sample that takes from each class in turn."""
+        turns = zip_longest(*self.by_class(seed))
+        return [position for turn in turns for position in turn if position is not None][:count]
+
+    def limited(self, limit: int | None, seed: int) -> "Samples":
+        """A seeded sample with each class in proportion, so that accuracy means the same."""
+        if limit is not None and limit < 1:
+            raise BrittleError(f"The limit is {limit}. Use 1 or more.")
+        if limit is None or limit >= len(self):
+            return self
+        # Each class's first image comes first, so that none is left out while there is room.
+        ranked = sorted(
+            (rank / len(group), turn, position)
+            for turn, group in enumerate(self.by_class(seed))
+            for rank, position in enumerate(group)
+        )
+        chosen = sorted(position for _, _, position in ranked[:limit])
+        return self.take(chosen, f"A sample of {limit:,} of the {len(self):,} images was used.")
+
+    def split(self) -> tuple["Samples", "Samples"]:
+        """A training part and a held-out part, stratified.
+
+        It goes by content alone, so every model trained on the same data holds out the same
+        images, and copies of one image stay on one side.
+        """
+        share = min(0.25, max(0.05, 1000 / len(self)))
+        held = set()
+        for group in self.by_class(0):
+            digests = sorted({self.items[position].digest for position in group})
+            held.update(digests[: min(len(digests) - 1, math.ceil(share * len(digests)))])
+        is_held = [item.digest in held for item in self.items]
+        if not any(is_held):
+            raise BrittleError(f"{self.name} has too few images to hold any out. Add more.")
+        sides = [[i for i, flag in enumerate(is_held) if flag == side] for side in (False, True)]
+        return self.take(sides[0]), self.take(sides[1])
+
+    def pixels(self, preprocessing: Preprocessing, bounds: Bounds) -> Tensor:
+        """All of these images, in the declared range. Use `take` first for a batch."""
+        return in_range(self.reader.read(self.keys, preprocessing), bounds)
+
+
+def in_range(pixels: Tensor, bounds: Bounds) -> Tensor:
+    """8-bit levels scaled to `bounds`, or floats as they are, in at least single precision."""
+    if pixels.dtype == torch.uint8:
+        return pixels / 255 * (bounds[1] - bounds[0]) + bounds[0]
+    return pixels.to(torch.promote_types(pixels.dtype, torch.float32)).clamp(*bounds)
+
+
+def check_range(lowest: float, highest: float, bounds: Bounds) -> None:
+    rounding = 1e-6 * (bounds[1] - bounds[0])
+    if not bounds[0] - rounding <= lowest <= highest <= bounds[1] + rounding:
+        raise BrittleError(
+            f"Pixels run from {lowest:.4g} to {highest:.4g}, outside the range [{bounds[0]:g}, "
+            f"{bounds[1]:g}]. Pass images before normalisation, with mean= and std=, "
+            "or declare their range with bounds=."
+        )

@@ -1,0 +1,1 @@
+"""Loading models, and the one wrapper that turns any of them into pixels in, logits out."""

@@ -1,0 +1,204 @@
+"""Any module as one function: pixels in, logits out, a batch at a time, every pass counted."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from brittle.errors import BrittleError
+from brittle.models.surrogate import LastSquash, Surrogate
+from brittle.randomness import image_keys, signs
+
+# How the scores come out: as logits, from a softmax or sigmoid that can be undone exactly,
+# or as probabilities of unknown origin.
+Output = Literal["logits", "squashed", "probabilities"]
+# What stands in for the gradient when the model's own is dead.
+Repair = Literal["none", "straight-through", "bridge", "estimate"]
+# The loss of each row in a slice of the input, from that slice's logits.
+SliceLoss = Callable[[Tensor, slice], Tensor]
+
+T = TypeVar("T")
+
+_ESTIMATE_PAIRS = 12
+
+
+@dataclass
+class Meter:
+    """Work done, and the batch size that fits; shared by a model and its tuned copy."""
+
+    batch_size: int = 64
+    forwards: int = 0
+    backwards: int = 0
+    seconds: float = 0.0
+    can_blur: bool = False  # whether `Surrogate` has ever found an activation in the model
+
+
+@dataclass(frozen=True)
+class Classifier:
+    module: nn.Module
+    shape: tuple[int, ...]
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+    span: float = 1.0
+    output: Output = "logits"
+    repair: Repair = "none"
+    differentiable: bool = True  # False if the module cannot even be given a tensor with a graph
+    draws: int = 1  # above 1, the model is random and its logits are averaged
+    jitter: float = 0.0  # how far a random model's logits stray from one draw to the next
+    scale: float = 0.0  # the usual distance between the highest and the lowest logit
+    channels_last: bool = False
+    autocast: torch.dtype | None = None
+    meter: Meter = field(default_factory=Meter)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """Channels, height and width, also for a model that takes flat vectors."""
+        return (1, 1, *self.shape)[-3:]
+
+    def safety_margin(self, logits: Tensor) -> Tensor:
+        """For each row, a lead that rounding differences between batch sizes cannot undo."""
+        rounding = torch.finfo(self.autocast or self.dtype).eps
+        if logits.is_cuda and torch.backends.cudnn.allow_tf32 and self.dtype == torch.float32:
+            rounding = max(rounding, 2.0**-11)  # convolutions then keep a 10-bit mantissa
+        lowest, highest = logits.amin(1), logits.amax(1)
+        spread = (highest - lowest).clamp_min(self.scale)
+        return 1e-5 * spread + 2 * rounding * highest.maximum(-lowest).clamp_min(self.scale)
+
+    def scores(self, x: Tensor) -> Tensor:
+        """The module's own output for one batch, as [N, scores]."""
+        pixels = x.reshape(-1, *self.shape).to(self.dtype)
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
+        # Always a copy: some models normalise their input in place.
+        pixels = (pixels if self.differentiable else pixels.detach()).clone(memory_format=layout)
+        with torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext():
+            scores = _unwrap(self.module(pixels), len(pixels))
+        self.meter.forwards += len(pixels)
+        return scores.to(self.device, torch.promote_types(scores.dtype, torch.float32))
+
+    def draw(self, x: Tensor) -> Tensor:
+        """Logits for one batch, with at least two columns."""
+        if self.output == "squashed":
+            with LastSquash() as squash:
+                scores = self.scores(x)
+            assert squash.before is not None
+            # The zero term keeps backward hooks on the module's output firing.
+            logits = squash.before.reshape(scores.shape) + 0 * scores
+        else:
+            logits = self.scores(x)
+        if self.output == "probabilities":
+            tiny = torch.finfo(logits.dtype).tiny
+            rest = (1 - logits + tiny).log() if logits.shape[1] == 1 else 0
+            logits = (logits + tiny).log() - rest
+        return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], 1)
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Logits for any number of images, with no graph."""
+        return self.run(x)[0]
+
+    def run(
+        self, x: Tensor, loss: SliceLoss | None = None, blur: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Logits and, given a loss, its gradient, with activations blurred by `blur` per row."""
+        if loss is not None and self.repair == "estimate":
+            return self.logits(x), self._estimate(x, loss)
+
+        def averaged(part: slice) -> tuple[Tensor, Tensor]:
+            logits, gradient = self._pass(x, part, loss, blur)
+            for count in range(2, self.draws + 1):
+                more = self._pass(x, part, loss, blur)
+                logits, gradient = (
+                    logits.lerp(more[0], 1 / count),
+                    gradient.lerp(more[1], 1 / count),
+                )
+            return logits, gradient
+
+        parts = self.in_batches(len(x), averaged)
+        if len(parts) == 1:
+            return parts[0]
+        return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+
+    def in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
+        """`work` on each batch of `count` rows; running out of memory halves the batch."""
+        results: list[T] = []
+        start, began = 0, time.perf_counter()
+        while start < count:
+            left = count - start
+            size = math.ceil(
+                left / math.ceil(left / self.meter.batch_size)
+            )  # even, so none is tiny
+            try:
+                results.append(work(slice(start, start + size)))
+                start += size
+            except (RuntimeError, MemoryError) as error:
+                self._halve_batch(error, size)
+        self.meter.seconds += time.perf_counter() - began
+        return results
+
+    def _pass(
+        self, x: Tensor, part: slice, loss: SliceLoss | None, blur: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if loss is None:
+            with torch.no_grad():
+                return self.draw(x[part]), x[:0]
+        pixels = x[part].detach().requires_grad_()
+        surrogate = Surrogate(
+            None if blur is None else blur[part], pixels if self.repair == "bridge" else None
+        )
+        with torch.enable_grad():
+            with nullcontext() if blur is None and self.repair == "none" else surrogate:
+                logits = self.draw(pixels)
+            self.meter.can_blur |= surrogate.blurred
+            if not logits.requires_grad:
+                return logits, torch.zeros_like(pixels)
+            total = loss(logits, part).sum()
+        (gradient,) = torch.autograd.grad(total, pixels, materialize_grads=True)
+        self.meter.backwards += len(pixels)
+        return logits.detach(), gradient
+
+    def _estimate(self, x: Tensor, loss: SliceLoss) -> Tensor:
+        """A gradient from scores alone: central differences along random sign patterns."""
+        keys, step = image_keys(x, 0), self.span / 32
+        gradient = torch.zeros_like(x)
+        for pair in range(_ESTIMATE_PAIRS):
+            way = signs(keys + pair, x.shape[1])
+            up, down = (loss(self.logits(x + s * way), slice(None)) for s in (step, -step))
+            gradient += way * ((up - down) / (2 * step * _ESTIMATE_PAIRS))[:, None]
+        return gradient
+
+    def _halve_batch(self, error: Exception, size: int) -> None:
+        # Only CUDA has an exception of its own; the CPU and MPS allocators say it in words.
+        words = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
+        if not (words or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise error
+        if size == 1:
+            raise BrittleError(
+                "Out of memory with a single image. Use a smaller --size or a larger device."
+            ) from error
+        self.meter.batch_size = size // 2
+
+
+def _unwrap(output: Any, count: int) -> Tensor:
+    """The class scores inside a tensor, tuple, dict or Hugging Face output."""
+    if isinstance(output, Mapping):
+        output = next(iter(output.values())) if len(output) == 1 else output.get("logits", output)
+    output = getattr(output, "logits", output)
+    if isinstance(output, tuple | list) and output:
+        output = output[0]
+    if not isinstance(output, Tensor) or not output.is_floating_point():
+        found = output.dtype if isinstance(output, Tensor) else type(output).__name__
+        raise BrittleError(
+            f"The model returns {found}, not class scores. Make it return a float tensor "
+            "[images, classes], alone, first in a tuple or under the key 'logits'."
+        )
+    wide_axes = sum(size > 1 for size in output.shape[count > 1 :])
+    if wide_axes > 1 or (count > 1 and output.shape[:1] != (count,)):
+        raise BrittleError(
+            f"The model turns {count} images into scores of shape {list(output.shape)}. "
+            "Make it return one row of class scores per image."
+        )
+    return output.reshape(count, -1)

@@ -1,0 +1,185 @@
+"""From any form of MODEL, and the user's options, to one `Model`."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import torch
+from torch import nn
+
+from brittle.budgets import Bounds
+from brittle.data.preprocessing import Preprocessing, parse_size
+from brittle.data.tables import read_classes
+from brittle.errors import BrittleError, unknown
+from brittle.files import PathLike
+from brittle.models import published
+from brittle.models.local import Exported, call_factory, load_pickle
+from brittle.models.model import Model, best_device
+from brittle.models.saved import load_saved
+from brittle.models.weights import load_strictly, read_state
+from brittle.randomness import private_state
+
+ModelSpec = nn.Module | PathLike
+Numbers = float | str | Sequence[float] | torch.Tensor
+
+_PUBLISHERS = {
+    "timm": published.load_timm,
+    "torchvision": published.load_torchvision,
+    "hf": published.load_hugging_face,
+}
+
+
+class ModelOptions(TypedDict, total=False):
+    """What a model cannot say for itself. Each is also a flag of the command."""
+
+    weights: PathLike | None
+    size: int | str | tuple[int, int] | None
+    resize: int | str | tuple[int, int] | None
+    channels: int | None
+    mean: Numbers | None
+    std: Numbers | None
+    classes: PathLike | Sequence[str] | None
+    bounds: Numbers | None
+    allow_pickle: bool
+
+
+def load_model(model: ModelSpec, **options: Unpack[ModelOptions]) -> Model:
+    """A module that takes pixels and knows its class names and preprocessing."""
+    for option in options.keys() - ModelOptions.__annotations__.keys():
+        raise unknown("option", option, ModelOptions.__annotations__)
+    if isinstance(model, nn.Module):
+        if options.get("weights"):
+            raise BrittleError("weights= goes with a MODEL string. Load them into your module.")
+        return _configured(model, type(model).__name__, options)
+    if not isinstance(model, str | os.PathLike):
+        raise BrittleError(
+            f"The model is a {type(model).__name__}. Give a torch.nn.Module or a MODEL string."
+        )
+    with private_state(0), torch.inference_mode(False):  # building a network draws random numbers
+        net, spec = _load(os.fspath(model), options)
+    loaded = _configured(with_own_pipeline(net, options), os.fspath(model), options)
+    loaded.recipe = {"model": spec, **_storable(options, loaded)}
+    if loaded.placement()[0] in (None, torch.device("cpu")) and not isinstance(net, Exported):
+        loaded.to(best_device())
+    for module in loaded.modules():
+        module.training = False
+    return loaded
+
+
+def with_own_pipeline(model: Any, options: ModelOptions) -> Any:
+    """A bare timm network, with the preprocessing that it carries, unless the user gave theirs."""
+    is_bare = hasattr(model, "pretrained_cfg") and options.get("mean") is None
+    return published.describe_timm(model, type(model).__name__) if is_bare else model
+
+
+def parse_bounds(bounds: Numbers) -> Bounds:
+    ends = _numbers(bounds, "pixel range")
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise BrittleError(f"Cannot use the pixel range {bounds}. Write it as low,high: -1,1.")
+    return ends[0], ends[1]
+
+
+def _load(spec: str, options: ModelOptions) -> tuple[nn.Module, str]:
+    """The network, and a MODEL string for it that works from any folder."""
+    allow_pickle = options.get("allow_pickle", False)
+    weights_path = Path(given) if (given := options.get("weights")) else None
+    weights = (read_state(weights_path, allow_pickle), weights_path) if weights_path else None
+    publisher, _, name = spec.partition(":")
+    if publisher in _PUBLISHERS:
+        name = os.path.realpath(name) if publisher == "hf" and Path(name).is_dir() else name
+        return _PUBLISHERS[publisher](name, weights), f"{publisher}:{name}"
+    path, (file, _, factory) = Path(spec).expanduser(), spec.rpartition(":")
+    net: nn.Module
+    if file.endswith(".py"):
+        net, spec = call_factory(Path(file), factory), f"{Path(file).resolve()}:{factory}"
+    elif path.is_dir():
+        net, spec = load_saved(path), str(path.resolve())
+    elif path.is_file() and path.suffix != ".py":
+        net = Exported(path) if path.suffix == ".pt2" else load_pickle(path, allow_pickle)
+        spec = str(path.resolve())
+    else:
+        raise BrittleError(
+            f"Cannot find the model {spec!r}. MODEL is a folder from `brittle train`, timm:NAME, "
+            "torchvision:NAME, hf:REPO, FILE.py:FACTORY or a torch.export .pt2 file."
+        )
+    if weights:
+        load_strictly(net.net if isinstance(net, Model) else net, *weights)
+    return net, spec
+
+
+def _configured(net: nn.Module, name: str, options: ModelOptions) -> Model:
+    """A new `Model` around `net`, in which each option replaces what it said itself."""
+    given_bounds = options.get("bounds")
+    bounds = (0.0, 1.0) if given_bounds is None else parse_bounds(given_bounds)
+    base = net if isinstance(net, Model) else Model(net, name, bounds=bounds)
+    bounds = base.bounds if given_bounds is None else bounds
+    mean, std = base.statistics(bounds)
+    if (given := options.get("mean")) is not None:
+        mean = _numbers(given, "mean")
+    if (given := options.get("std")) is not None:
+        std = _numbers(given, "std")
+    classes = options.get("classes")
+    model = Model(
+        base.net,
+        base.name if name == Model.__name__ else name,
+        preprocessing=_preprocessing(base, options, len(mean or [])),
+        classes=base.classes if classes is None else _class_names(classes),
+        mean=mean,
+        std=std,
+        bounds=bounds,
+    )
+    model.trained_on = base.trained_on
+    if base.recipe:
+        model.recipe = base.recipe | _storable(options, model)
+    return model
+
+
+def _preprocessing(base: Model, options: ModelOptions, means: int) -> Preprocessing:
+    changes: dict[str, Any] = {}
+    if isinstance(base.net, Exported) and base.net.shape and len(base.net.shape) == 3:
+        changes = {"channels": base.net.shape[0], "size": base.net.shape[1:]}
+    if (size := options.get("size")) is not None:
+        changes["size"], changes["resize"] = parse_size(size), None
+    if (resize := options.get("resize")) is not None:
+        sides, crop = parse_size(resize), changes.get("size", base.preprocessing.size)
+        if crop is None or sides[0] < crop[0] or sides[1] < crop[1]:
+            raise BrittleError("--resize comes before a crop, so give a --size that is no larger.")
+        changes["resize"] = sides[0] if str(resize).isdecimal() else sides
+    if options.get("channels") not in (None, 1, 3):
+        raise BrittleError("Use --channels 1 for grey images or 3 for colour.")
+    first = next((m.in_channels for m in base.net.modules() if isinstance(m, nn.Conv2d)), None)
+    guesses = (changes.get("channels"), base.preprocessing.channels, 3 * (means == 3), first)
+    changes["channels"] = next(
+        (n for n in (options.get("channels"), *guesses) if n in (1, 3)), None
+    )
+    return base.preprocessing.model_copy(update=changes)
+
+
+def _class_names(classes: PathLike | Sequence[str]) -> list[str]:
+    if isinstance(classes, str) and "," in classes and not os.path.isfile(classes):  # noqa: PTH113
+        return [name.strip() for name in classes.split(",")]
+    if isinstance(classes, str | os.PathLike):
+        return read_classes(Path(classes))
+    return [str(name) for name in classes]
+
+
+def _numbers(values: Numbers, what: str) -> list[float]:
+    try:
+        given = [float(part) for part in values.split(",")] if isinstance(values, str) else values
+        numbers: list[float] = torch.as_tensor(given, dtype=torch.float64).flatten().tolist()
+    except (ValueError, TypeError):
+        numbers = []
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise BrittleError(f"Cannot read the {what} {values!r}. Give numbers, joined by commas.")
+    return numbers
+
+
+def _storable(options: ModelOptions, model: Model) -> dict[str, Any]:
+    """The options as JSON. Leave to unpickle is not among them: it is asked for each time."""
+    mean, std = model.statistics(model.bounds)
+    settled = {"mean": mean, "std": std, "classes": model.classes, "bounds": model.bounds}
+    settled["weights"] = os.path.realpath(options.get("weights") or "")  # type: ignore[assignment]
+    given = {key: value for key, value in options.items() if value is not None}
+    return {key: settled.get(key, value) for key, value in given.items() if key != "allow_pickle"}

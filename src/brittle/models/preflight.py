@@ -1,0 +1,206 @@
+"""Trying the model on a few images before the long work: repair what can be, refuse the rest."""
+
+import math
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from brittle.errors import BrittleError, gist
+from brittle.goals import Goal, log_odds
+from brittle.models.classifier import Classifier, Meter, Output, Repair
+from brittle.models.model import Model
+from brittle.models.surrogate import LastSquash
+from brittle.models.tuning import FoldFinder, Pair, tuned_copy
+from brittle.randomness import image_keys, signs
+
+_DRAWS_PER_GRADIENT = 8
+# On a CPU, batches run fastest while their activations are few enough to be reused from the heap.
+_CPU_BATCH_BYTES = 200 * 2**20
+_MOST_IN_A_BATCH = 512
+_REPAIRS: tuple[Repair, ...] = ("none", "straight-through", "bridge")
+
+
+@dataclass(frozen=True)
+class Examined:
+    trusted: Classifier  # the user's own model, for verdicts
+    fast: Classifier  # for attacks
+    logits: Tensor  # of the sample
+    depends_on_batch: bool = False
+
+    @property
+    def class_count(self) -> int:
+        return self.logits.shape[1]
+
+
+def sample_size(values: int) -> int:
+    """How many images to try: more where they are small, and so cheap."""
+    return max(2, min(16, 2**17 // values))
+
+
+def examine(
+    model: Model,
+    sample: Tensor,
+    *,
+    batch_size: int | None = None,
+    mixed_precision: bool = False,
+    tune: bool = True,
+) -> Examined:
+    if batch_size is not None and batch_size < 1:
+        raise BrittleError(f"The batch size is {batch_size}. Use 1 or more, or leave it out.")
+    trusted = Classifier(
+        model,
+        tuple(sample.shape[1:]),
+        sample.device,
+        model.placement()[1] or sample.dtype,
+        span=model.bounds[1] - model.bounds[0],
+        meter=Meter(batch_size or len(sample)),
+    )
+    x, state = sample.flatten(1), _generator_state(sample.device)
+    with FoldFinder(model) as finder, LastSquash() as squash, torch.no_grad():
+        scores = _first_scores(trusted, x)
+    trusted = replace(trusted, output=_output_kind(trusted, x, scores, squash.before, model))
+    logits = trusted.logits(x) if trusted.output != "logits" or scores.shape[1] == 1 else scores
+    trusted, depends_on_batch = replace(trusted, scale=_usual_spread(logits)), False
+    if _generator_state(sample.device) != state or not _same(trusted, x[:1], logits[:1]):
+        if not all(_same(trusted, x, logits) for _ in range(8)):
+            spread = torch.stack([trusted.logits(x) for _ in range(_DRAWS_PER_GRADIENT)]).std(0)
+            trusted = replace(trusted, draws=_DRAWS_PER_GRADIENT, jitter=float(spread.nanmean()))
+        elif depends_on_batch := not _same(trusted, x[:1], logits[:1]):
+            trusted.meter.batch_size = batch_size = 1
+            logits = trusted.logits(x)
+    tunable = tune and trusted.draws == 1
+    fast, saved_bytes = _tuned(trusted, finder.pairs, x, logits) if tunable else (None, 0)
+    if fast is None:
+        trusted, saved_bytes = _with_gradients(trusted, x, logits)
+        fast = trusted
+    if mixed_precision:
+        fast = replace(fast, autocast=torch.bfloat16)
+    trusted.meter.batch_size = batch_size or _fitting_batch(sample, saved_bytes / len(x))
+    return Examined(trusted, fast, logits, depends_on_batch)
+
+
+def _first_scores(classifier: Classifier, x: Tensor) -> Tensor:
+    try:
+        return torch.cat(classifier.in_batches(len(x), lambda part: classifier.scores(x[part])))
+    except BrittleError:
+        raise
+    except Exception as error:
+        raise BrittleError(
+            f"The model fails on images of shape {list(classifier.shape)} ({gist(error)}). "
+            "Give it [N, C, H, W] at its own size; for files, set --size and --channels."
+        ) from error
+
+
+def _output_kind(
+    classifier: Classifier, x: Tensor, scores: Tensor, before: Tensor | None, model: Model
+) -> Output:
+    def in_unit_range(values: Tensor) -> bool:
+        return not ((values < 0) | (values > 1)).any()
+
+    if not in_unit_range(scores) or not scores.isfinite().any():
+        return "logits"
+    if before is not None and before.numel() == scores.numel():
+        inner = before.reshape(scores.shape).to(scores)
+        for squashed in (inner.softmax(1), inner.sigmoid()):
+            if torch.allclose(squashed, scores, atol=1e-2, equal_nan=True):
+                return "squashed"
+    if scores.shape[1] > 1:
+        return "logits" if ((scores.sum(1) - 1).abs() > 1e-2).any() else "probabilities"
+    # One score from 0 to 1 may be a logit by chance, but hardly on these images as well.
+    low, high = model.bounds
+    noise = signs(image_keys(x[:1], 0) + torch.arange(16, device=x.device).int(), x.shape[1])
+    extremes = torch.cat([noise, noise[:1].abs(), -noise[:1].abs()]).to(x)
+    others = classifier.logits((low + high) / 2 + extremes * (high - low) / 2)[:, 1]
+    return "probabilities" if in_unit_range(others) else "logits"
+
+
+def _usual_spread(logits: Tensor) -> float:
+    """Rounded to a power of 4, so that another sample nearly always gives the same."""
+    spread = float((logits.amax(1) - logits.amin(1)).nan_to_num(torch.nan, torch.nan).nanmean())
+    return 4.0 ** math.floor(math.log(spread, 4)) if spread > 0 else 0.0
+
+
+def _generator_state(device: torch.device) -> tuple[Any, ...]:
+    """A model may give the same answer twice by luck, but it cannot hide drawing numbers."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return random.getstate(), np.random.get_state()[2], *(s.numpy().tobytes() for s in states)  # type: ignore[literal-required]
+
+
+def _agree(logits: Tensor, expected: Tensor, classifier: Classifier) -> bool:
+    tolerance = 10 * classifier.safety_margin(expected)[:, None]
+    same_gaps = (logits.isfinite() == expected.isfinite()).all()
+    return bool(same_gaps and not ((logits - expected).abs() > tolerance).any())
+
+
+def _same(classifier: Classifier, x: Tensor, expected: Tensor) -> bool:
+    try:
+        return _agree(classifier.logits(x), expected, classifier)
+    except (ValueError, RuntimeError, IndexError) as error:
+        raise BrittleError(
+            f"The model fails on a batch of {len(x)} ({gist(error)}). Make it take any number of "
+            "images, each on its own; a .squeeze() or batch statistics are the usual causes."
+        ) from error
+
+
+def _gradient_check(classifier: Classifier, x: Tensor, clean: Tensor) -> tuple[Tensor, bool, int]:
+    """The logits, whether any image has a gradient, and the bytes that the graph held."""
+    goal, sizes = Goal(clean.nan_to_num().argmax(1)), []
+
+    def weigh(tensor: Tensor) -> Tensor:
+        if not isinstance(tensor, nn.Parameter) and tensor.requires_grad:
+            sizes.append(tensor.nbytes)
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
+        logits, gradient = classifier.run(x, lambda z, part: log_odds(z, goal[part]))
+    return logits, bool(gradient.nan_to_num(0, 0, 0).any()), sum(sizes) // classifier.draws
+
+
+def _tuned(
+    trusted: Classifier, pairs: list[Pair], x: Tensor, expected: Tensor
+) -> tuple[Classifier | None, int]:
+    """A faster copy, if one can be made that gives the same logits and has gradients."""
+    is_inference_only = any(p.is_inference() for p in trusted.module.parameters())
+    if not is_inference_only and not any(type(m) is nn.Conv2d for m in trusted.module.modules()):
+        return None, 0
+    for channels_last in (len(trusted.shape) == 3, False):
+        try:
+            module = tuned_copy(trusted.module, pairs, channels_last)
+            fast = replace(trusted, module=module, channels_last=channels_last)
+            logits, has_gradient, saved_bytes = _gradient_check(fast, x, expected)
+        except Exception:  # whatever stops a copy, the original still works
+            continue
+        if has_gradient and _agree(logits, expected, trusted):
+            return fast, saved_bytes
+        break
+    return None, 0
+
+
+def _with_gradients(trusted: Classifier, x: Tensor, logits: Tensor) -> tuple[Classifier, int]:
+    """With the least drastic repair that yields a gradient."""
+    saved_bytes = 0
+    for repair in _REPAIRS:
+        attempt = replace(trusted, repair=repair)
+        try:
+            _, has_gradient, saved_bytes = _gradient_check(attempt, x, logits)
+        except (RuntimeError, TypeError):  # such as a call of .numpy() on the input
+            trusted = replace(trusted, differentiable=repair == "none" and trusted.differentiable)
+            continue
+        if has_gradient:
+            return attempt, saved_bytes
+    return replace(trusted, repair="estimate"), saved_bytes
+
+
+def _fitting_batch(sample: Tensor, graph_bytes: float) -> int:
+    room = _CPU_BATCH_BYTES if sample.is_cpu else 2**31
+    if sample.is_cuda:
+        room = torch.cuda.get_device_properties(sample.device).total_memory // 5
+    # The graph's size is unknown for a model without one, so the images set a floor.
+    per_image = max(graph_bytes, 16 * sample[0].nbytes)
+    return max(1, min(_MOST_IN_A_BATCH, int(room / per_image)))

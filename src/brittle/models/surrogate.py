@@ -1,0 +1,108 @@
+"""Gradients that see past flat spots, while the forward pass stays exactly the model's own.
+
+A ReLU that is off, a saturated tanh and a rounding step all report a slope of zero, however
+little it would take to change their output. Inside `Surrogate`, they report the slope of a
+blurred version instead. Nothing in the model is edited: the calls are caught as they are made.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_RAMPS = {"relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus"}
+_SATURATING = {"tanh", "sigmoid", "hardtanh", "hardsigmoid", "softsign", "clamp", "clip"}
+_STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
+_FIRST_LAYERS = {"conv2d", "convolution", "linear"}
+
+Call = Callable[[Tensor], Tensor]
+
+
+class _Rerouted(torch.autograd.Function):
+    """A call's own value, with a slope of our choosing."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, call: Call, slope: Tensor | float) -> Tensor:
+        ctx.slope = slope
+        value = call(z)
+        if value is z:
+            ctx.mark_dirty(z)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.slope, None, None
+
+
+class Surrogate(TorchFunctionMode):
+    """Pass gradients through rounding, and blur activations by a share of their typical size.
+
+    `blur` has one value per image. With `bridge`, the pixels, the model is taken to cut the
+    graph before its first layer (JPEG, a median filter, a cast to integers), and that layer's
+    input is tied straight to them.
+    """
+
+    def __init__(self, blur: Tensor | None, bridge: Tensor | None = None) -> None:
+        super().__init__()
+        self.blur, self.bridge = blur, bridge
+        self.blurred = False
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        options = kwargs or {}
+        z = args[0] if args else None
+        if not isinstance(z, Tensor) or not z.is_floating_point() or not torch.is_grad_enabled():
+            return func(*args, **options)
+
+        def call(z: Tensor) -> Any:
+            return func(z, *args[1:], **options)
+
+        name = call_name(func)
+        if self.bridge is not None and name in _FIRST_LAYERS and z.numel() == self.bridge.numel():
+            tie, self.bridge = (self.bridge - self.bridge.detach()).reshape(z.shape), None
+            return call(z + tie.to(z.dtype))
+        if not z.requires_grad:
+            return call(z)
+        if name in _STAIRS:
+            return _Rerouted.apply(z, call, 1.0)
+        is_activation = name == "relu" or name in _RAMPS or name in _SATURATING
+        if self.blur is None or not is_activation or z.dim() < 2 or len(z) != len(self.blur):
+            return call(z)
+        self.blurred = True
+        with torch.no_grad():
+            slope = _blurred_slope(name, call, z.detach(), self.blur)
+        return _Rerouted.apply(z, call, slope)
+
+
+def _blurred_slope(name: str, call: Call, z: Tensor, blur: Tensor) -> Tensor:
+    """Its tails fall off slowly, so even a unit that is far from switching has some say."""
+    typical = z.abs().mean(tuple(range(1, z.dim())), keepdim=True)
+    width = (typical * blur.view_as(typical)).clamp_min(1e-4).to(z.dtype)
+    if name == "relu":
+        return (z / z.abs().add_(width)).add_(1).mul_(0.5)
+
+    def secant(reach: Tensor) -> Tensor:
+        return (call(z + reach) - call(z - reach)) / (2 * reach)
+
+    return torch.lerp(secant(8 * width), secant(2 * width), 0.6)
+
+
+def call_name(func: Any) -> str:
+    """One name for `F.relu`, `Tensor.relu_` and an exported graph's `aten.relu.default`."""
+    return str(getattr(func, "__name__", "")).split(".")[0].strip("_")
+
+
+class LastSquash(TorchFunctionMode):
+    """Remembers the input of the latest softmax or sigmoid, which no saturation has touched."""
+
+    before: Tensor | None = None
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if args and call_name(func) in ("softmax", "sigmoid"):
+            self.before = args[0].clone()
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,66 @@
+"""A private, faster copy of a model for the attacks to run on. Verdicts never come from it."""
+
+import copy
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
+
+Pair = tuple[str, str]  # the names of a convolution, and of the BatchNorm that it feeds
+
+
+class FoldFinder:
+    """Watches one forward pass, so it needs no tracing and works with any Python in `forward`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._names = {layer: name for name, layer in module.named_modules()}
+        self._latest: tuple[nn.Module, Tensor] | None = None
+        self._calls: Counter[nn.Module] = Counter()
+        self._pairs: list[tuple[nn.Module, nn.Module]] = []
+
+    def __enter__(self) -> "FoldFinder":
+        plain = (layer for layer in self._names if type(layer) in (nn.Conv2d, nn.BatchNorm2d))
+        self._hooks = [layer.register_forward_hook(self._see) for layer in plain]
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._latest = None
+        for hook in self._hooks:
+            hook.remove()
+
+    def _see(self, layer: nn.Module, inputs: Any, output: Tensor) -> None:
+        self._calls[layer] += 1
+        if isinstance(layer, nn.Conv2d):
+            self._latest = layer, output
+        elif self._latest and inputs and inputs[0] is self._latest[1] and layer.track_running_stats:
+            self._pairs.append((self._latest[0], layer))
+
+    @property
+    def pairs(self) -> list[Pair]:
+        once = (pair for pair in self._pairs if all(self._calls[layer] == 1 for layer in pair))
+        return [(self._names[conv], self._names[norm]) for conv, norm in once]
+
+
+def tuned_copy(module: nn.Module, pairs: list[Pair], channels_last: bool) -> nn.Module:
+    """With each BatchNorm folded into its convolution."""
+    tuned = copy.deepcopy(module)
+    for conv_name, norm_name in pairs:
+        conv: Any = tuned.get_submodule(conv_name)
+        norm: Any = tuned.get_submodule(norm_name)
+        conv.weight, conv.bias = fuse_conv_bn_weights(
+            conv.weight,
+            conv.bias,
+            norm.running_mean,
+            norm.running_var,
+            norm.eps,
+            norm.weight,
+            norm.bias,
+        )
+        parent, _, name = norm_name.rpartition(".")
+        setattr(tuned.get_submodule(parent), name, nn.Identity())
+    for layer in tuned.modules():
+        if channels_last and isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return tuned.requires_grad_(False)
