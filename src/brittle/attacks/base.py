@@ -1,0 +1,87 @@
+"""What every attack is: frozen settings, bound to no model and no ε."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar, Self
+
+from pydantic import TypeAdapter, ValidationError
+from torch import Tensor
+
+from brittle.attacks.oracle import Oracle, Rows, Search
+from brittle.errors import BrittleError, unknown
+
+
+class Attack(ABC):
+    name: ClassVar[str]
+    norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
+    # Known to overstate robustness when it is used alone.
+    weak: ClassVar[bool] = False
+    # False if ε is a step size, which the change may exceed.
+    bounded: ClassVar[bool] = True
+    # True if it aims only to cross the boundary, and has no use for steps past it.
+    stops_at_boundary: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for setting, value in vars(self).items():
+            least = 1 if setting in ("steps", "restarts", "candidates") else 0
+            if isinstance(value, int | float) and not least <= value < math.inf:
+                raise BrittleError(f"{self.name} got {setting}={value}. Use {least} or more.")
+
+    @classmethod
+    def from_text(cls, settings: dict[str, str]) -> Self:
+        for setting in settings.keys() - vars(cls()):
+            raise unknown(f"{cls.name} setting", setting, vars(cls()))
+        try:
+            return TypeAdapter(cls).validate_python(settings)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+            raise BrittleError(f"Cannot use {cls.name} with {settings}: {problem}.") from None
+
+    def settings(self) -> dict[str, str]:
+        """What the result records, and what has to match for a run to resume."""
+        return {setting: repr(value) for setting, value in vars(self).items()}
+
+    def check_goal(self, targeted: bool) -> None:  # noqa: B027
+        """Refuse a goal that the attack cannot pursue. The built-in ones pursue all."""
+
+    @property
+    def label(self) -> str:
+        """The name in tables and legends."""
+        return self.name
+
+    @property
+    def opens_with_gradient(self) -> bool:
+        """Whether it calls `Oracle.opening`, so that the clean pass should take a gradient."""
+        return False
+
+    @property
+    def scout(self) -> "Attack | None":
+        """A cheap version that a sweep may use to find where the full one is worth running."""
+        return None
+
+    @abstractmethod
+    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+        """One point per row, within its budget: an example if one was found, else the best try."""
+
+
+class MinimalAttack(Attack):
+    """An attack that can look for the smallest perturbation."""
+
+    stops_at_boundary = True
+    # True if it has a better way than `minimise` to answer for a given budget.
+    uses_budget: ClassVar[bool] = False
+
+    @abstractmethod
+    def minimise(self, oracle: Oracle, rows: Rows) -> None:
+        """Leave each image's closest example in the oracle; one within `rows.eps` will do."""
+
+    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+        if len(unsolved := rows[oracle.best.distance[rows.image].isinf()]):
+            self.minimise(oracle, unsolved)
+        nearest = oracle.threat.project(rows.origin, oracle.best.x[rows.image], rows.eps)
+        return oracle.outcome(rows, Search(rows, rows.slots(), nearest))
+
+
+def cosine(step: int, steps: int, first: float = 1.0, last: float = 0.0) -> float:
+    """Half a cosine wave from `first` at step 0 towards `last` at `steps`."""
+    return last + (first - last) * (1 + math.cos(math.pi * step / steps)) / 2

@@ -1,0 +1,189 @@
+"""The attacks' only route to the model. It keeps each image's best example."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from brittle.goals import Goal, Loss, log_odds
+from brittle.models.classifier import Classifier
+from brittle.randomness import image_keys
+from brittle.rows import Rowwise
+from brittle.threats import Threat
+
+# Off the CPU, finding out which rows are finished stalls the device, so it is done seldom.
+_STEPS_PER_SYNC = 8
+
+
+@dataclass
+class Rows(Rowwise):
+    """Problems to solve. Several rows may share an image, each with its own rival class."""
+
+    image: Tensor
+    origin: Tensor
+    eps: Tensor
+    goal: Goal
+    key: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, goal: Goal, seed: int, eps: float = 0.0) -> "Rows":
+        """One row for each of the flat images `x`."""
+        image = torch.arange(len(x), device=x.device)
+        return cls(image, x, x.new_full((len(x),), eps), goal, image_keys(x, seed))
+
+    def at(self, eps: float | Tensor) -> "Rows":
+        return replace(self, eps=torch.zeros_like(self.eps) + eps)
+
+    def __len__(self) -> int:
+        return len(self.image)
+
+    def slots(self) -> Tensor:
+        return torch.arange(len(self), device=self.image.device)
+
+
+@dataclass
+class Search(Rowwise):
+    """An attack's running state. `slot` is each row's place among those it started with."""
+
+    rows: Rows
+    slot: Tensor
+    x: Tensor
+
+
+SearchT = TypeVar("SearchT", bound=Search)
+
+
+class Answer(NamedTuple):
+    logits: Tensor
+    value: Tensor
+    gradient: Tensor
+
+
+class Best:
+    """Each image's closest successful example so far."""
+
+    def __init__(self, images: Tensor) -> None:
+        # The extra last place takes the losers' writes, so no step has to look at the result.
+        self._x = torch.cat([images, images[:1]])
+        self.x = self._x[:-1]
+        self.distance = torch.full_like(images[:, 0], torch.inf)
+
+    def offer(self, rows: Rows, x: Tensor, success: Tensor, threat: Threat) -> None:
+        if x.is_cpu:
+            if not success.any():
+                return
+            rows, x, success = rows[success], x[success], success[success]
+        size = torch.where(success, threat.size(x - rows.origin), torch.inf)
+        closer = size < self.distance[rows.image]
+        self.distance.scatter_reduce_(0, rows.image, size, "amin")
+        order = torch.where(closer & (size == self.distance[rows.image]), rows.slots(), len(rows))
+        first = torch.full_like(self.distance, len(rows), dtype=torch.long)
+        first.scatter_reduce_(0, rows.image, order, "amin")
+        wins = first[rows.image] == rows.slots()
+        self._x.index_copy_(0, torch.where(wins, rows.image, len(self.x)), x)
+
+
+class Oracle:
+    def __init__(
+        self,
+        classifier: Classifier,
+        threat: Threat,
+        images: Rows,
+        *,
+        clean: tuple[Tensor, Tensor | None] | None = None,
+        stops_early: bool = True,
+        cushion: float = 0.0,
+    ) -> None:
+        """`clean` holds the images' logits and, if it was taken, their log-odds gradient.
+
+        Without `stops_early` no row ever counts as broken, so attacks take every step.
+        `cushion` adds to the lead that a success needs.
+        """
+        self.classifier, self.threat, self.images = classifier, threat, images
+        self.stops_early, self.cushion = stops_early, cushion
+        self.best = Best(images.origin)
+        # In a targeted run, landing on a third class is a miss but still an error.
+        self.errors = self.best if images.goal.target is None else Best(images.origin)
+        self.asked = torch.zeros_like(images.eps)
+        self.not_finite = torch.zeros_like(images.eps)
+        # Each image's largest gradient entry, or -1 while none has been asked for.
+        self.steepest = torch.full_like(images.eps, -1)
+        # Images that scores alone broke after gradients had failed.
+        self.fell_to_scores = torch.zeros_like(images.eps, dtype=torch.bool)
+        self._clean = clean
+        self._steps = 0
+
+    @cached_property
+    def clean_logits(self) -> Tensor:
+        return self._clean[0] if self._clean else self.classifier.logits(self.images.origin)
+
+    def opening(self, rows: Rows) -> Answer:
+        """The log-odds and its gradient at the clean images: one pass for every budget."""
+        logits, gradient = self._clean or (None, None)
+        if logits is None or gradient is None:
+            goal = self.images.goal
+            logits, gradient = self._clean = self.classifier.run(
+                self.images.origin, lambda logits, part: log_odds(logits, goal[part])
+            )
+        logits, gradient = logits[rows.image], gradient[rows.image]
+        return Answer(logits, log_odds(logits, rows.goal), self._usable(rows, gradient))
+
+    def aims(self, rows: Rows, count: int) -> list[Rows]:
+        """The rows steered at each of their `count` best wrong classes, or as they are if aimed."""
+        if not count or rows.goal.target is not None:
+            return [rows]
+        others = rows.goal.others(self.clean_logits[rows.image])
+        ranked = others.topk(min(count, others.shape[1] - 1)).indices
+        return [replace(rows, goal=rows.goal.towards(rival)) for rival in ranked.T]
+
+    def ask(self, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None) -> Answer:
+        """The loss and its gradient, with the model's activations blurred by `blur` per row."""
+        logits, gradient = self.classifier.run(x, lambda z, part: loss(z, rows.goal[part]), blur)
+        value = self._observe(rows, x, logits, loss)
+        return Answer(logits, value, self._usable(rows, gradient))
+
+    def score(self, rows: Rows, x: Tensor, loss: Loss) -> Tensor:
+        """The loss alone, for one forward pass."""
+        return self._observe(rows, x, self.classifier.logits(x), loss)
+
+    def needed_lead(self, logits: Tensor) -> Tensor:
+        """Twice what the verifier asks for, since attacks may be running on a tuned copy."""
+        model = self.classifier
+        return 2 * model.safety_margin(logits) + model.jitter + self.cushion
+
+    def broken(self, rows: Rows) -> Tensor:
+        distance = self.best.distance[rows.image]
+        return distance.isfinite() & (distance <= self.threat.allowance(rows.eps))
+
+    def forget(self, images: Tensor) -> None:
+        self.best.distance[images] = self.errors.distance[images] = torch.inf
+
+    def drop_broken(self, state: SearchT) -> SearchT:
+        self._steps += 1
+        if not self.stops_early or (not state.x.is_cpu and self._steps % _STEPS_PER_SYNC):
+            return state
+        broken = self.broken(state.rows)
+        return state[~broken] if broken.any() else state
+
+    def outcome(self, rows: Rows, state: Search | None = None) -> Tensor:
+        """For each row its example if it is broken, else where the search ended."""
+        x = rows.origin if state is None else rows.origin.index_copy(0, state.slot, state.x)
+        return torch.where(self.broken(rows)[:, None], self.best.x[rows.image], x)
+
+    def _observe(self, rows: Rows, x: Tensor, logits: Tensor, loss: Loss) -> Tensor:
+        needed = self.needed_lead(logits)
+        finite = needed.isfinite()
+        if self.stops_early:
+            self.best.offer(rows, x, rows.goal.lead(logits) > needed, self.threat)
+        if self.stops_early and self.errors is not self.best:
+            self.errors.offer(rows, x, rows.goal.untargeted().lead(logits) > needed, self.threat)
+        self.asked.index_add_(0, rows.image, torch.ones_like(rows.eps))
+        self.not_finite.index_add_(0, rows.image, (~finite).to(x.dtype))
+        return torch.where(finite, loss(logits, rows.goal), -torch.inf).to(x.dtype)
+
+    def _usable(self, rows: Rows, gradient: Tensor) -> Tensor:
+        gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
+        self.steepest.scatter_reduce_(0, rows.image, gradient.abs().amax(1), "amax")
+        return gradient
