@@ -1,0 +1,1 @@
+"""Running attacks over a data set, and deciding what they have shown."""

@@ -1,0 +1,108 @@
+"""What a report shows beside the verdicts: the noise control, and pictures at every budget."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from brittle.attacks import Attack, Noise
+from brittle.evaluation.job import Job
+from brittle.evaluation.survey import Survey
+from brittle.evaluation.sweep import Sweep
+from brittle.evaluation.verifier import Judgement
+from brittle.results.curves import Tally, at_most
+from brittle.results.schema import AttackInfo, ImageRecord, Picture, Series
+from brittle.results.store import Pixels, write_gallery
+from brittle.threats import Threat
+
+MOST_PICTURED_BUDGETS = 16
+
+
+def thinned(budgets: Sequence[float]) -> list[float]:
+    count = min(len(budgets), MOST_PICTURED_BUDGETS)
+    return [budgets[round(i)] for i in torch.linspace(0, len(budgets) - 1, count).tolist()]
+
+
+def noise_control(
+    job: Job, records: Sequence[ImageRecord], positions: Sequence[int], budgets: list[float]
+) -> Series:
+    """The curve that random noise gives on the images at `positions`."""
+    sample = [records[i].model_copy(update={"outcomes": []}) for i in positions]
+    attacked = [
+        (i, record) for i, record in zip(positions, sample, strict=True) if record.is_eligible
+    ]
+    step = 4 * job.bench.trusted.meter.batch_size
+    for start in range(0, len(attacked), step):
+        places, batch = zip(*attacked[start : start + step], strict=True)
+        sweep = job.sweep(Noise(), job.survey(places, gradient=False), budgets)
+        for record, outcome in zip(batch, sweep.outcomes(), strict=True):
+            record.outcomes.append(outcome)
+    as_noise = {"attacks": [AttackInfo(label=Noise.name)], "eps": budgets}
+    return Tally(sample, job.settings.model_copy(update=as_noise)).series(budgets)
+
+
+def make_gallery(
+    job: Job, records: Sequence[ImageRecord], count: int, budgets: list[float], folder: Path
+) -> list[Picture]:
+    """Attack a seeded few at each budget, whether or not a smaller one broke them."""
+    order = job.subject.samples.across_classes(len(records), job.settings.seed)
+    positions = [i for i in order if records[i].is_eligible][:count]
+    if not positions:
+        return []
+    tally = Tally(records, job.settings)
+    attacks = [job.attacks[i] for i in tally.attacks]
+    clean = job.survey(positions, gradient=any(attack.opens_with_gradient for attack in attacks))
+    broken_from = clean.rows.eps.new_tensor([tally.distance(records[i]) for i in positions])
+    sweeps = [Sweep(job.bench, attack.scout or attack, clean) for attack in attacks]
+    pictures, pairs = [], []
+    for eps in budgets:
+        x, verdict = sweeps[0].afresh(eps)
+        for sweep in sweeps[1:]:
+            other_x, other = sweep.afresh(eps)
+            wins = other.success & ~verdict.success
+            x[wins], verdict[wins] = other_x[wins], other[wins]
+        for attack in attacks:
+            _catch_up(job, attack, clean, eps, broken_from <= at_most(eps), x, verdict)
+        x = torch.where(verdict.valid[:, None], x, clean.rows.origin)
+        shape = job.bench.trusted.image_shape
+        for row, position in enumerate(positions):
+            pictures.append(picture(position, eps, verdict[row : row + 1]))
+            pairs.append(viewable(job.bench.threat, shape, clean.rows.origin[row], x[row]))
+    write_gallery(folder, [item.image for item in pictures], pairs)
+    return pictures
+
+
+def _catch_up(
+    job: Job,
+    attack: Attack,
+    clean: Survey,
+    eps: float,
+    broken: Tensor,
+    x: Tensor,
+    verdict: Judgement,
+) -> None:
+    """Where a scout has missed what the run is known to break, call in the full attack."""
+    missed = broken & ~verdict.success
+    if attack.scout and missed.any():
+        x[missed], verdict[missed] = Sweep(job.bench, attack, clean[missed].numbered()).afresh(eps)
+
+
+def picture(position: int, eps: float, verdict: Judgement) -> Picture:
+    """From the verdict on one row."""
+    return Picture(
+        image=position,
+        eps=eps,
+        predicted=int(verdict.predicted) if verdict.answered else None,
+        confidence=float(verdict.confidence) if verdict.answered else None,
+        success=bool(verdict.success),
+        distance=float(verdict.distance) if verdict.valid else 0.0,
+    )
+
+
+def viewable(
+    threat: Threat, shape: Sequence[int], original: Tensor, attacked: Tensor
+) -> tuple[Pixels, Pixels]:
+    both = (torch.stack([original, attacked]).float().cpu() - threat.low) / threat.span
+    first, second = both.view(2, *shape).permute(0, 2, 3, 1).numpy()
+    return first, second

@@ -1,0 +1,53 @@
+"""The judge of every example. It trusts nothing that an attack says, and runs the user's model."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from brittle.attacks.oracle import Rows
+from brittle.models.classifier import Classifier
+from brittle.rows import Rowwise
+from brittle.threats import Threat
+
+# A random model is fooled if this many of its fresh draws are. A coin toss would pass 1 time in 40.
+DRAWS, DRAWS_NEEDED = 32, 22
+
+
+@dataclass
+class Judgement(Rowwise):
+    valid: Tensor  # finite, inside the budget and inside the range
+    answered: Tensor  # the logits are finite
+    success: Tensor  # valid, and the goal is met
+    error: Tensor  # valid, and the class is wrong
+    distance: Tensor
+    predicted: Tensor
+    confidence: Tensor
+
+
+def judge(classifier: Classifier, threat: Threat, rows: Rows, x: Tensor) -> Judgement:
+    distance = threat.size(x - rows.origin)
+    valid = threat.contains(rows.origin, x, rows.eps)
+    x = torch.where(valid[:, None], x, rows.origin)
+    single = replace(classifier, draws=1)
+    draws = [single.logits(x) for _ in range(DRAWS if classifier.draws > 1 else 1)]
+    goal, untargeted = rows.goal, rows.goal.untargeted()
+    margins = [classifier.safety_margin(logits) for logits in draws]
+    success, error = (
+        torch.stack([aim.lead(z) > least for z, least in zip(draws, margins, strict=True)]).sum(0)
+        >= min(DRAWS_NEEDED, len(draws))
+        for aim in (goal, untargeted)
+    )
+    shares = torch.stack(draws).softmax(2).mean(0)
+    # A wrong class that leads by less than the margin is not yet a verdict.
+    rival = untargeted.others(shares.nan_to_num()).argmax(1)
+    predicted = torch.where(error & valid, rival, goal.label)
+    return Judgement(
+        valid,
+        answered=torch.stack(margins).isfinite().all(0),
+        success=success & valid,
+        error=error & valid,
+        distance=torch.where(valid, distance.minimum(rows.eps), distance),
+        predicted=predicted,
+        confidence=shares.gather(1, predicted[:, None])[:, 0],
+    )

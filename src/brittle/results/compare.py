@@ -1,0 +1,119 @@
+"""Runs side by side, image by image."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from brittle.errors import BrittleError
+from brittle.results.curves import Tally
+from brittle.results.intervals import paired_interval
+from brittle.results.schema import Run
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A run against the first one, at one budget."""
+
+    run: str
+    eps: float
+    before: int
+    gained: int  # images that only this run gets right
+    lost: int  # images that only the first run gets right
+    total: int
+
+    @property
+    def after(self) -> int:
+        return self.before + self.gained - self.lost
+
+    @property
+    def change(self) -> float:
+        return (self.gained - self.lost) / self.total
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return paired_interval(self.gained, self.lost, self.total)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    names: list[str]
+    runs: list[Run]
+    budgets: list[float]
+    differences: list[Difference]
+    notes: list[str]
+
+
+def compare_runs(
+    names: Sequence[str], runs: Sequence[Run], budgets: Sequence[float] | None = None
+) -> Comparison:
+    if len(runs) < 2:
+        raise BrittleError("A comparison needs at least two runs, the reference first.")
+    for name, run in zip(names, runs, strict=True):
+        _require_comparable(names[0], runs[0], name, run)
+    shared = _shared_budgets(runs, budgets)
+    differences = []
+    for eps in shared:
+        before = Tally.of(runs[0]).correct(eps)
+        for name, run in zip(names[1:], runs[1:], strict=True):
+            pairs = list(zip(before, Tally.of(run).correct(eps), strict=True))
+            gained, lost = pairs.count((False, True)), pairs.count((True, False))
+            differences.append(Difference(name, eps, sum(before), gained, lost, len(pairs)))
+    notes = [
+        f"{name}: {finding}"
+        for name, run in zip(names, runs, strict=True)
+        for finding in run.findings
+    ]
+    if len({(repr(run.settings.attacks), run.settings.source) for run in runs}) > 1:
+        notes.insert(
+            0, "The runs used different attacks, which may explain some of the difference."
+        )
+    return Comparison(list(names), list(runs), shared, differences, notes)
+
+
+def was_measured(run: Run, eps: float) -> bool:
+    budgets = run.settings.eps
+    if budgets is None or (eps == 0 and run.kind == "evaluate"):
+        return True
+    return any(math.isclose(eps, budget, rel_tol=1e-6) for budget in budgets)
+
+
+def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> None:
+    if run.kind != "evaluate":
+        raise BrittleError(f"{name} is from `brittle {run.kind}`. Compare runs of `evaluate`.")
+    if run.data.digest != first.data.digest:
+        raise BrittleError(
+            f"{first_name} and {name} are on different images or labels ({len(first.images)} from "
+            f"{first.data.name}, {len(run.images)} from {run.data.name}). Evaluate both models on "
+            "the same DATA, with the same --limit and --seed."
+        )
+    for aspect, theirs in _threat(run).items():
+        if theirs != (ours := _threat(first)[aspect]):
+            raise BrittleError(
+                f"{first_name} and {name} face different threats: the {aspect} is {ours} in one "
+                f"and {theirs} in the other. Evaluate both with the same settings."
+            )
+
+
+def _threat(run: Run) -> dict[str, object]:
+    settings = run.settings
+    return {
+        "norm": settings.norm,
+        "pixel range": list(settings.bounds),
+        "target": settings.target,
+        "kind of curve": "pointwise" if Tally.of(run).pointwise else "worst case",
+        "meaning of ε": "a budget" if any(a.bounded for a in settings.attacks) else "a step size",
+        # Only in L∞ does a budget mean the same at another resolution.
+        "input shape": None if settings.norm == "linf" else run.model.input_shape,
+    }
+
+
+def _shared_budgets(runs: Sequence[Run], asked: Sequence[float] | None) -> list[float]:
+    widest = max(runs, key=lambda run: (run.settings.eps is not None, run.curve[-1].eps))
+    offered = asked or sorted({0.0, *(point.eps for point in widest.curve)})
+    shared = [eps for eps in offered if all(was_measured(run, eps) for run in runs)]
+    if (asked and len(shared) < len(asked)) or (not any(shared) and any(offered)):
+        raise BrittleError(
+            "The runs were not all attacked at the same budgets. Evaluate them with the same "
+            "--eps, or with none to get whole curves."
+        )
+    return shared
