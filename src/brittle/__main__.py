@@ -1,0 +1,3 @@
+from brittle.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""`brittle.compare`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from brittle.budgets import Budget, parse_budgets, parse_share
+from brittle.files import PathLike, require_free, write_whole
+from brittle.names import printable
+from brittle.report import terminal
+from brittle.result import Result, load
+from brittle.results.compare import Comparison, compare_runs
+from brittle.results.gate import Verdict, check_no_regression
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PAGE = "comparison.html"
+
+
+@dataclass(frozen=True, repr=False)
+class Compared(Comparison):
+    """`differences` holds each later run against the first, at each budget."""
+
+    def no_regression(self, tolerance: float | str = 0.0) -> list[Verdict]:
+        """A verdict for each of `differences`; `tolerance` is the loss allowed, such as "1%"."""
+        return check_no_regression(self, parse_share(tolerance))
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        from brittle.report.figures import comparison_figure, saved
+
+        return saved(comparison_figure(self), path)
+
+    def report(self, folder: PathLike) -> Path:
+        from brittle.report.page import render_comparison
+
+        require_free(Path(folder), _PAGE)
+        write_whole(page := Path(folder, _PAGE), render_comparison(self))
+        for ending in ("png", "svg"):
+            self.plot(page.with_suffix(f".{ending}"))
+        return page
+
+    def __repr__(self) -> str:
+        return terminal.as_text(terminal.comparison(self))
+
+
+def compare(
+    *runs: Result | PathLike,
+    eps: Budget | Iterable[Budget] | None = None,
+    names: Sequence[str] | None = None,
+    out: PathLike | None = None,
+) -> Compared:
+    """Put runs on the same images and threat side by side; the first is the reference."""
+    results = [load(run) for run in runs]
+    shown = [printable(name) for name in names or (result.name for result in results)]
+    if len(set(shown)) < len(shown):
+        shown = [f"{name} #{number}" for number, name in enumerate(shown, 1)]
+    budgets = None if eps is None else parse_budgets(eps)
+    compared = Compared(**vars(compare_runs(shown, [result.run for result in results], budgets)))
+    if out is not None:
+        compared.report(out)
+    return compared

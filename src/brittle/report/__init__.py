@@ -1,0 +1,1 @@
+"""Figures, pages and tables, made from stored results alone."""

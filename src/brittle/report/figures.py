@@ -1,0 +1,184 @@
+"""The curves. Figures are made without pyplot, so the user's own plots are left alone."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator, PercentFormatter
+
+from brittle.errors import BrittleError
+from brittle.files import PathLike, write_whole
+from brittle.report import story
+from brittle.report.tables import control_name
+from brittle.results.compare import Comparison
+from brittle.results.curves import Tally
+from brittle.results.schema import Point, Run
+
+INK, MUTED = "#1c2430", "#6b7480"
+COLOURS = ("#0b62a4", "#d1610a", "#14866d", "#a8478f", "#8a7100", "#4aa3d8")
+_MARKERS = "osD^vP"
+_STYLE: Any = {
+    "font.size": 10.5,
+    "text.color": INK,
+    "text.parse_math": False,  # a class name may hold dollar signs
+    "axes.edgecolor": "#c9ced6",
+    "axes.labelcolor": INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "grid.color": "#e7eaee",
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser then draws any script that it has a font for
+    "svg.hashsalt": "brittle",
+    "font.sans-serif": ["DejaVu Sans", "Noto Sans CJK JP", "Arial", "sans-serif"],
+}
+_WIDE, _NARROW = (8.0, 4.3), (4.2, 4.6)
+
+
+class Drawing(Figure):
+    """Shows itself in a notebook even if pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        return encoded(self, "png")
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def encoded(figure: Figure, ending: str) -> bytes:
+    buffer = io.BytesIO()
+    blank = (
+        {"Date": None, "Creator": None, "Format": None, "Type": None} if ending == "svg" else None
+    )
+    with styled():
+        figure.savefig(buffer, format=ending, dpi=130, metadata=blank)
+    return buffer.getvalue()
+
+
+def saved(figure: Figure, path: PathLike | None) -> Figure:
+    if path is not None:
+        ending = Path(path).suffix.lower().removeprefix(".")
+        if ending not in ("png", "svg", "pdf"):
+            raise BrittleError(f"Cannot save a figure as {path}. End it in .png, .svg or .pdf.")
+        write_whole(Path(path), encoded(figure, ending))
+    return figure
+
+
+def curve_figure(run: Run, narrow: bool = False) -> Figure:
+    targeted = run.settings.target is not None
+    with styled():
+        axes = _axes(narrow, "Reached the target" if targeted else "Accuracy")
+        several = len(run.series) > 1
+        label = "worst case" if several else run.series[0].attack
+        _line(axes, run, *_points(run, None), targeted, label, INK if several else COLOURS[0], "o")
+        for number, series in enumerate(run.series if several else []):
+            info = run.settings.attacks[number]
+            label = series.attack + ("" if info.bounded else " (ε is its step size)")
+            style = COLOURS[number % 6], _MARKERS[number % 6]
+            _line(axes, run, *_points(run, number), targeted, label, *style, band=False)
+        if run.control:
+            label = control_name(run, run.control)
+            _line(axes, run, run.control.curve, False, targeted, label, MUTED, "x", False, "--")
+        return _finished(axes, run, [point.eps for point in run.curve], narrow)
+
+
+def comparison_figure(compared: Comparison, narrow: bool = False) -> Figure:
+    with styled():
+        axes = _axes(narrow, "Accuracy")
+        for number, (name, run) in enumerate(zip(compared.names, compared.runs, strict=True)):
+            points = _points(run, None, compared.budgets[-1])
+            _line(axes, run, *points, False, name, COLOURS[number % 6], _MARKERS[number % 6])
+        return _finished(axes, compared.runs[0], compared.budgets, narrow)
+
+
+def _axes(narrow: bool, measure: str) -> Axes:
+    axes = Drawing(_NARROW if narrow else _WIDE, layout="constrained").subplots()
+    axes.set(ylim=(-0.02, 1.02), ylabel=measure)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.grid(True)
+    return axes
+
+
+def _points(run: Run, attack: int | None, up_to: float = 0.0) -> tuple[list[Point], bool]:
+    """The points to draw, and whether they are dense enough to be the whole curve."""
+    tally = Tally(run.images, run.settings, attack)
+    if run.settings.eps is not None:
+        return (run.curve if attack is None else run.series[attack].curve), False
+    return tally.curve(np.linspace(0, max(up_to, run.curve[-1].eps), 240).tolist()), True
+
+
+def _line(
+    axes: Axes,
+    run: Run,
+    points: Sequence[Point],
+    is_dense: bool,
+    hits: bool,
+    label: str,
+    colour: str,
+    marker: str,
+    band: bool = True,
+    dashes: str = "-",
+) -> None:
+    shares = [(story.hit_rate if hits else story.accuracy)(run, point) for point in points]
+    budgets = [point.eps for point in points]
+    axes.plot(
+        budgets,
+        [share.value for share in shares],
+        linestyle=dashes,
+        color=colour,
+        marker="" if is_dense or len(points) > 30 else marker,
+        markersize=5,
+        linewidth=2.2 if band else 1.3,
+        label=label[:40].lstrip("_"),  # Matplotlib hides labels that begin with an underscore
+    )
+    low, high = zip(*(share.interval for share in shares), strict=True)
+    if band and len(points) > 1:
+        axes.fill_between(budgets, low, high, color=colour, alpha=0.13, linewidth=0)
+    elif band:
+        axes.vlines(budgets, low, high, color=colour, alpha=0.4, linewidth=4)
+
+
+def _finished(axes: Axes, run: Run, budgets: Sequence[float], narrow: bool) -> Figure:
+    positive = [eps for eps in budgets if eps > 0] or [1.0]
+    steps = np.diff([0, *positive])
+    # Uneven budgets go on a log scale, or the small ones, where it all happens, would merge.
+    is_log = bool(steps.max() > 5 * steps.min() and positive[-1] > 10 * positive[0])
+    if is_log:
+        axes.set_xscale("symlog", linthresh=positive[0], linscale=0.35)
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.set_xlim(-0.03 * positive[0 if is_log else -1], positive[-1] * (1.12 if is_log else 1.03))
+    axes.xaxis.set_major_locator(
+        FixedLocator(_spaced(axes, [0, *positive], 4.6 if narrow else 11.5))
+    )
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda eps, _: story.budget(run, eps).replace(" (", "\n").rstrip(")"))
+    )
+    axes.set_xlabel(story.axis_name(run) + (", log scale" if is_log else ""))
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.legend(loc="outside upper center", ncols=2 if narrow else 4)
+    return figure
+
+
+def _spaced(axes: Axes, ticks: Sequence[float], most: float) -> list[float]:
+    """Those of `ticks` that leave room for each other's labels."""
+    places = axes.xaxis.get_transform().transform(np.array(ticks, float)).ravel()
+    kept, last = [], -math.inf
+    for tick, place in zip(ticks, places, strict=True):
+        if place - last >= np.ptp(places) / most:
+            kept.append(tick)
+            last = place
+    return kept

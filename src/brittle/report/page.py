@@ -1,0 +1,139 @@
+"""The HTML report: one file, which needs no network."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from brittle.report import story, tables
+from brittle.report.figures import comparison_figure, curve_figure, encoded
+from brittle.report.pictures import data_url, difference, embedded, visibility
+from brittle.results.compare import Comparison
+from brittle.results.curves import Tally
+from brittle.results.schema import Picture, Run
+from brittle.results.store import PATCH, read_gallery
+
+# With the picture size, this keeps the page under 10 MB whatever the run.
+_MOST_PICTURES, _PICTURE_SIDE = 80, 224
+_TEMPLATES = Environment(
+    loader=PackageLoader("brittle.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+@dataclass(frozen=True)
+class Card:
+    picture: Picture
+    name: str
+    before: str
+    after: str
+    before_confidence: float | None
+    original: str
+    attacked: str
+    change: str
+    gain: float
+    psnr: float
+    ssim: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """The gallery at one budget."""
+
+    eps: float
+    cards: list[Card]
+
+    @property
+    def psnr(self) -> float:
+        return median(card.psnr for card in self.cards)
+
+    @property
+    def ssim(self) -> float:
+        return median(card.ssim for card in self.cards)
+
+    @property
+    def looks(self) -> str:
+        if self.psnr == math.inf:
+            return "no change"
+        return "hard to see" if self.psnr >= 40 else "faint" if self.psnr >= 30 else "easy to see"
+
+
+def render_run(run: Run, folder: Path) -> str:
+    steps, half = _steps(run, folder), story.halfway(run)
+    focus = run.curve[-1].eps if half is None else half
+    if run.kind == "patch":
+        focus = float(run.settings.attacks[0].settings["area"])
+    shown = min((s for s in steps if s.eps > 0), key=lambda s: abs(s.eps - focus), default=None)
+    tally, patch = Tally.of(run), folder / PATCH
+    return _TEMPLATES.get_template("run.html").render(
+        run=run,
+        story=story,
+        tables=tables,
+        clean=story.Share(
+            sum(image.is_right for image in run.images), len(run.images), run.repeats
+        ),
+        half=half,
+        focus=focus,
+        at_focus=tally.curve([focus])[0],
+        steps=steps,
+        shown=shown,
+        hero=max(shown.cards, key=lambda card: card.picture.success) if shown else None,
+        plots=_plots(lambda narrow: curve_figure(run, narrow)) if run.kind != "attack" else None,
+        patch=embedded(patch.read_bytes(), "png")
+        if run.kind == "patch" and patch.exists()
+        else None,
+        is_small=max(run.model.input_shape[-2:]) <= 96 and run.kind != "attack",
+    )
+
+
+def render_comparison(compared: Comparison) -> str:
+    return _TEMPLATES.get_template("comparison.html").render(
+        compared=compared,
+        story=story,
+        grid=tables.comparison_grid(compared),
+        plots=_plots(lambda narrow: comparison_figure(compared, narrow)),
+    )
+
+
+def _plots(draw: Callable[[bool], Figure]) -> dict[str, str]:
+    """A second, narrow drawing keeps the labels readable on a phone."""
+    shapes = {"wide": False, "narrow": True}
+    return {
+        key: embedded(encoded(draw(narrow), "svg"), "svg+xml") for key, narrow in shapes.items()
+    }
+
+
+def _steps(run: Run, folder: Path) -> list[Step]:
+    cards, originals = defaultdict(list), {}
+    side = 2 * _PICTURE_SIDE if run.kind == "attack" and len(run.gallery) <= 12 else _PICTURE_SIDE
+    images = list(dict.fromkeys(picture.image for picture in run.gallery))
+    kept = images[: _MOST_PICTURES * len(images) // max(1, len(run.gallery))][:30]
+    for picture, (original, attacked) in zip(run.gallery, read_gallery(folder, run), strict=False):
+        if picture.image not in kept:
+            continue
+        record, (change, gain) = run.images[picture.image], difference(original, attacked)
+        if picture.image not in originals:
+            originals[picture.image] = data_url(original, side)
+        cards[1.0 if run.kind == "attack" else picture.eps].append(
+            Card(
+                picture,
+                record.name,
+                story.class_name(run, record.label),
+                story.class_name(run, picture.predicted),
+                record.confidence,
+                originals[picture.image],
+                data_url(attacked, side),
+                data_url(change, side * 3 // 4, smooth=False),
+                gain,
+                *visibility(original, attacked),
+            )
+        )
+    return [Step(eps, cards[eps]) for eps in sorted(cards)]

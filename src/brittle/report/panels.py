@@ -1,0 +1,91 @@
+"""Three-panel pictures: original, attacked, and the difference."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from brittle.budgets import NORMS, format_with_levels
+from brittle.errors import BrittleError
+from brittle.report import story
+from brittle.report.figures import Drawing, saved, styled
+from brittle.report.pictures import as_picture, difference
+from brittle.results.schema import ImageRecord, Run, Settings
+from brittle.results.store import Pixels
+
+FOOLED, HELD = "#15803d", "#dc2626"
+_GAIN = 10
+
+
+def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float) -> Figure:
+    both = zip(run.gallery, pairs, strict=False)
+    shown = [(item, pair) for item, pair in both if math.isclose(item.eps, eps, rel_tol=1e-6)]
+    if not shown:
+        raise BrittleError(
+            f"There are no pictures at ε = {eps:g}. Use one of the run's budgets, on data of "
+            "which the model gets some right."
+        )
+    with styled():
+        figure = Drawing((0.5 + 1.45 * len(shown), 5.3), layout="constrained")
+        grid = figure.subplots(3, len(shown), squeeze=False)
+        for (top, middle, bottom), (item, (original, attacked)) in zip(grid.T, shown, strict=True):
+            before = story.class_name(run, run.images[item.image].label)
+            after = (
+                f"{'✓' if item.success else '✗'} {before} → {story.class_name(run, item.predicted)}"
+            )
+            _show(top, original, textwrap.shorten(before, 18, placeholder="…") or before[:17])
+            _show(middle, attacked, textwrap.fill(after[:44], 18), FOOLED if item.success else HELD)
+            _show(bottom, difference(original, attacked, _GAIN)[0], "", smooth=False)
+        for axes, name in zip(
+            grid[:, 0], ("Original", "Attacked", f"Difference × {_GAIN}"), strict=True
+        ):
+            axes.set_ylabel(name)
+        attacks = ", ".join(attack.label for attack in run.settings.attacks)
+        figure.suptitle(f"{attacks}, ε = {story.short_budget(run, eps)}", fontweight="bold")
+    return figure
+
+
+def write_photo_panels(
+    folder: Path,
+    record: ImageRecord,
+    classes: Sequence[str],
+    settings: Settings,
+    pair: tuple[Pixels, Pixels],
+) -> None:
+    assert record.file
+    (original, attacked), file = pair, record.file
+    change, gain = difference(original, attacked)
+    size = format_with_levels(file.distance, settings.norm, settings.bounds)
+    titles = [
+        f"Original\n{classes[record.label][:36]} ({record.confidence or 0:.0%})",
+        f"Attacked\n{classes[file.predicted][:36]} ({file.confidence:.0%})",
+        f"Difference × {gain:.0f}\n{NORMS[settings.norm]} distance {size}",
+    ]
+    with styled():
+        aspect = min(2.0, original.shape[0] / original.shape[1])
+        figure = Drawing((10.5, 0.65 + 3.4 * aspect), layout="constrained")
+        panels = zip(figure.subplots(1, 3), (original, attacked, change), titles, strict=True)
+        for axes, pixels, title in panels:
+            _show(axes, pixels, title, smooth=pixels is not change, font_size=12)
+    saved(figure, folder / "panels" / file.path)
+
+
+def _show(
+    axes: Axes,
+    pixels: Pixels,
+    title: str,
+    frame: str | None = None,
+    smooth: bool = True,
+    font_size: float = 9,
+) -> None:
+    picture = np.asarray(as_picture(pixels, 512, smooth))
+    method = "antialiased" if smooth else "nearest"
+    axes.imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation=method)
+    axes.set_title(title, fontsize=font_size)
+    axes.set(xticks=[], yticks=[])
+    for spine in axes.spines.values():
+        spine.set(visible=frame is not None, color=frame or "none", linewidth=4)

@@ -1,0 +1,52 @@
+"""Stored pixels as pictures that people can look at."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from brittle.results.store import Pixels
+
+_EXACT_UP_TO = 96  # pixels a side; larger pictures are stored with loss to keep the page small
+
+
+def difference(
+    original: Pixels, attacked: Pixels, gain: float | None = None
+) -> tuple[Pixels, float]:
+    """The change around mid-grey, and its gain: by default the one that fills the range."""
+    change = attacked - original
+    gain = gain or max(1.0, 0.5 / (float(np.abs(change).max()) or 0.5))
+    return (0.5 + gain * change).clip(0, 1), gain
+
+
+def visibility(original: Pixels, attacked: Pixels) -> tuple[float, float]:
+    """PSNR in dB and SSIM, which is NaN for pictures too small for its window."""
+    with np.errstate(divide="ignore"):
+        psnr = float(peak_signal_noise_ratio(original, attacked, data_range=1))
+    if min(original.shape[:2]) < 7:
+        return psnr, float("nan")
+    middle = tuple(slice(max(0, side // 2 - 512), side // 2 + 512) for side in original.shape[:2])
+    ssim = structural_similarity(original[middle], attacked[middle], data_range=1, channel_axis=2)
+    return psnr, float(ssim)
+
+
+def as_picture(pixels: Pixels, largest: int, smooth: bool = True) -> Image.Image:
+    shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    picture = Image.fromarray((shown * 255).round().astype(np.uint8))
+    # Averaging would fade a picture of noise to plain grey.
+    method = Image.Resampling.LANCZOS if smooth else Image.Resampling.NEAREST
+    picture.thumbnail((largest, largest), method, reducing_gap=None)
+    return picture
+
+
+def data_url(pixels: Pixels, largest: int, smooth: bool = True) -> str:
+    picture, buffer = as_picture(pixels, largest, smooth), io.BytesIO()
+    is_small = max(picture.size) <= _EXACT_UP_TO
+    picture.save(buffer, "WEBP", lossless=is_small, quality=92 if smooth else 60, method=1)
+    return embedded(buffer.getvalue(), "webp")
+
+
+def embedded(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

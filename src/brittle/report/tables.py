@@ -1,0 +1,117 @@
+"""Tables of text, for the terminal and the page alike."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from brittle.report import story
+from brittle.report.story import Share
+from brittle.results.compare import Comparison
+from brittle.results.curves import Tally
+from brittle.results.schema import Run, Series
+
+
+@dataclass(frozen=True)
+class Grid:
+    headings: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    name: str
+    clean: Share
+    attacked: Share
+    mistaken_for: str
+
+
+def curve_grid(run: Run) -> Grid:
+    targeted = run.settings.target is not None
+    lead = story.hit_rate if targeted else story.accuracy
+    others = run.series if len(run.series) > 1 else []
+    headings = [
+        story.axis_name(run),
+        *(["Hits", "Hit rate"] if targeted else ["Right", "Accuracy"]),
+    ]
+    headings += ["95% interval", *(["Accuracy"] if targeted else [])]
+    headings += [series.attack for series in others]
+    if run.control:
+        headings.append(control_name(run, run.control))
+    rows = []
+    for point in run.curve:
+        share = lead(run, point)
+        row = [story.budget(run, point.eps), share.fraction, share.percent, share.span]
+        row += [story.accuracy(run, point).percent] if targeted else []
+        for series in filter(None, [*others, run.control]):
+            same = [lead(run, other).percent for other in series.curve if other.eps == point.eps]
+            row += same or [""]
+        rows.append(row)
+    return Grid(headings, rows)
+
+
+def control_name(run: Run, control: Series) -> str:
+    count = control.curve[0].total
+    return control.attack + (f" ({count} images)" if count < len(run.images) else "")
+
+
+def sizes_grid(run: Run) -> Grid | None:
+    """Equal ε is not an equal change, so a pointwise run says how far each attack went."""
+    measured = [series for series in run.series if series.sizes]
+    if not measured:
+        return None
+    columns = [[f"{size:.3g}" for size in series.sizes or []] for series in measured]
+    budgets = [story.budget(run, point.eps) for point in run.curve]
+    rows = [list(row) for row in zip(budgets, *columns, strict=True)]
+    return Grid([story.axis_name(run), *(series.attack for series in measured)], rows)
+
+
+def comparison_grid(compared: Comparison) -> Grid:
+    rows = [
+        [
+            story.budget(compared.runs[0], d.eps),
+            *([d.run] if len(compared.runs) > 2 else []),
+            Share(d.before, d.total).percent,
+            Share(d.after, d.total).percent,
+            f"{100 * d.change:+.1f}",
+            "{:+.1f} to {:+.1f}".format(*(100 * end for end in d.interval)),
+            str(d.gained),
+            str(d.lost),
+        ]
+        for d in compared.differences
+    ]
+    after = ["Run", compared.names[0], "This run"] if len(compared.runs) > 2 else compared.names
+    headings = [
+        story.axis_name(compared.runs[0]),
+        *after,
+        "Points",
+        "95% interval",
+        "Gained",
+        "Lost",
+    ]
+    return Grid(headings, rows)
+
+
+def by_class(run: Run, eps: float) -> list[ClassResult]:
+    """The weakest first."""
+    tally, groups = Tally.of(run), defaultdict(list)
+    for image, stands, error in zip(run.images, tally.correct(eps), tally.errors(eps), strict=True):
+        groups[image.label].append((image.is_right, stands, error))
+    results = []
+    for label, members in sorted(groups.items()):
+        clean, attacked, errors = zip(*members, strict=True)
+        common = Counter(error for error in errors if error is not None).most_common(2)
+        results.append(
+            ClassResult(
+                story.class_name(run, label),
+                Share(sum(clean), len(members)),
+                Share(sum(attacked), len(members)),
+                ", ".join(f"{story.class_name(run, error)} ({count})" for error, count in common),
+            )
+        )
+    return sorted(results, key=lambda r: (r.attacked.value, -r.attacked.total, r.clean.value))
+
+
+def error_destinations(run: Run, eps: float) -> list[tuple[str, Share]]:
+    """The classes that the attack's own errors land on, the commonest first."""
+    pairs = zip(run.images, Tally.of(run).errors(eps), strict=True)
+    errors = Counter(error for image, error in pairs if image.is_right and error is not None)
+    return [(story.class_name(run, c), Share(n, errors.total())) for c, n in errors.most_common(8)]

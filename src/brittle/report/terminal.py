@@ -1,0 +1,68 @@
+"""Results as tables for a terminal. Users' names are never read as markup."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from brittle.names import printable
+from brittle.report import story
+from brittle.report.tables import Grid, comparison_grid, curve_grid, sizes_grid
+from brittle.results.compare import Comparison
+from brittle.results.schema import Run
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text(printable(words), style)
+
+
+def table(grid: Grid) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for number, heading in enumerate(grid.headings):
+        result.add_column(text(heading), justify="right" if number else "left", overflow="fold")
+    for row in grid.rows:
+        result.add_row(*map(text, row))
+    return result
+
+
+def summary(run: Run) -> Group:
+    return Group(*_summary(run), *_remarks([str(finding) for finding in run.findings]))
+
+
+def comparison(compared: Comparison) -> Group:
+    title = text(f"Accuracy against {compared.names[0]}, on the same images", "bold")
+    return Group(title, table(comparison_grid(compared)), *_remarks(compared.notes))
+
+
+def as_text(renderable: RenderableType) -> str:
+    console = Console(width=100, color_system=None, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(renderable)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _summary(run: Run) -> Iterator[RenderableType]:
+    if run.kind == "attack":
+        for position, image in enumerate(run.images):
+            yield text(f"{image.name}: {story.photo_line(run, position)}")
+        return
+    count = len(run.images) // run.repeats
+    yield text(f"{run.model.name} on {count:,} images from {run.data.name}", "bold")
+    yield text(story.threat_line(run))
+    yield table(curve_grid(run))
+    if sizes := sizes_grid(run):
+        yield text("Median distance reached", "bold")
+        yield table(sizes)
+    if run.summary and run.summary.median_distance is not None:
+        area = "" if run.summary.area is None else f" Area under the curve: {run.summary.area:.4g}."
+        yield text(f"Median distance: {story.budget(run, run.summary.median_distance)}.{area}")
+    for line in filter(None, [story.files_line(run), *run.notes]):
+        yield text(line)
+    yield text(story.units(run), "dim")
+
+
+def _remarks(findings: Sequence[str]) -> Iterator[Text]:
+    for finding in findings:
+        yield Text.assemble(("Finding: ", "bold yellow"), printable(finding))
