@@ -111,8 +111,8 @@ class BaseAttack(Attack):
         return crafted
 
     def _evaluate(self, model: ModelSpec, data: Data, eps: Budget, **options: Any) -> Result:
-        options = {"norm": self.norm, "keep_examples": False} | options
-        result = evaluate(model, data, eps=eps, attack=self, **options)
+        options.setdefault("norm", self.norm)
+        result = evaluate(model, data, eps=eps, attack=self, keep_examples=False, **options)
         for finding in result.run.findings:
             if finding.code == "invalid-examples":  # a bare number would hide the mistake
                 raise BrittleError(str(finding))

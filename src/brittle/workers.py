@@ -17,6 +17,11 @@ T = TypeVar("T")
 _PATIENCE = timedelta(days=7)
 
 
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 @dataclass(frozen=True)
 class Workers:
     rank: int = 0
@@ -32,7 +37,7 @@ class Workers:
                 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             dist.init_process_group(backend, timeout=_PATIENCE)
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(_leave)
         group = dist.new_group(backend="gloo", timeout=_PATIENCE)
         return cls(dist.get_rank(), dist.get_world_size(), group)
 

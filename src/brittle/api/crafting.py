@@ -49,7 +49,7 @@ def attack(
     check_images(images)
     if not images.is_floating_point() or len(budgets) not in (1, len(images)):
         raise BrittleError("Give float images, such as images / 255, and one ε or one per image.")
-    check_range(*map(float, images.aminmax()), loaded.bounds)
+    check_range(float(images.min()), float(images.max()), loaded.bounds)
     check_budgets(budgets, norm, loaded.bounds)
     threat, count = make_threat(norm, loaded.bounds), len(images)
     with isolated(loaded, loaded.placement()[0] or images.device, seed) as device:

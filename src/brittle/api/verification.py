@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import torch
 
+from brittle.data.samples import in_range
 from brittle.data.sources import Data, open_data
 from brittle.errors import BrittleError
 from brittle.evaluation.recheck import Checker, FileCheck
@@ -49,7 +50,7 @@ def verify(
     stored, recipe = result.run, dict(result.run.model.recipe or {})
     if candidates is None and not any(image.file for image in stored.images):
         raise BrittleError(
-            f"{result.folder} has no saved images. Evaluate with --save-images, or give --candidates."
+            f"{result.folder} has no saved images. Use --save-images, or give --candidates."
         )
     spec = recipe.pop("model", None)
     options: Any = {"bounds": stored.settings.bounds} | (recipe if model is None else {})
@@ -66,7 +67,7 @@ def verify(
             2, *shape
         )
         examined = examine(
-            loaded, torch.lerp(*noise.new_tensor(loaded.bounds), noise).to(place), tune=False
+            loaded, in_range((noise * 255).byte(), loaded.bounds).to(place), tune=False
         )
         if examined.class_count != len(stored.model.classes):
             raise BrittleError(

@@ -24,6 +24,7 @@ __all__ = [
     "Attack",
     "Auto",
     "DeepFool",
+    "MinimalAttack",
     "Noise",
     "NormalizedGradient",
     "RawGradient",

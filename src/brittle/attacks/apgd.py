@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from brittle.attacks.base import Attack
+from brittle.attacks.base import Attack, best_of
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.errors import unknown
 from brittle.goals import Loss, log_odds, logit_ratio
@@ -15,6 +16,8 @@ from brittle.threats import Threat
 from brittle.threats.l0 import strongest
 
 _LOSSES: dict[str, Loss] = {"ce": log_odds, "dlr": logit_ratio}
+# In L1 the search begins in larger balls, where it is less easily trapped: (size, share of steps).
+_L1_PHASES = ((3, 0.3), (2, 0.3), (1, 0.4))
 
 
 @dataclass
@@ -54,23 +57,17 @@ class APGD(Attack):
         return self.name if self.loss == "ce" else f"{self.name}-{self.loss}"
 
     def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
-        state = Search(rows, rows.slots(), rows.origin)
-        for attempt, aim in enumerate(oracle.aims(rows, self.rivals) * self.restarts):
-            todo = aim[state.slot]
-            start = oracle.threat.random(todo.origin, todo.eps, fork(todo.key, "apgd", attempt))
-            state = self._ascend(oracle, Search(todo, state.slot, start))
-            if not len(state.rows):
-                break
-        return oracle.outcome(rows, state)
+        aims = enumerate(oracle.aims(rows, self.rivals) * self.restarts)
+        return best_of(oracle, rows, [partial(self._ascend, oracle, *aim) for aim in aims])
 
-    def _ascend(self, oracle: Oracle, start: Search) -> Search:
-        if oracle.threat.name != "l1":
-            return self._phase(oracle, start, self.steps, 1)
-        # In L1 the search begins in larger balls, where it is less easily trapped.
-        for stretch, share in ((3, 0.3), (2, 0.3), (1, 0.4)):
-            if len(start.rows):
-                start = self._phase(oracle, start, math.ceil(share * self.steps), stretch)
-        return start
+    def _ascend(self, oracle: Oracle, attempt: int, rows: Rows, todo: Tensor) -> Tensor:
+        rows = rows[todo]
+        start = oracle.threat.random(rows.origin, rows.eps, fork(rows.key, "apgd", attempt))
+        state = Search(rows, rows.slots(), start)
+        for stretch, share in _L1_PHASES if oracle.threat.name == "l1" else ((1, 1.0),):
+            if len(state.rows):
+                state = self._phase(oracle, state, math.ceil(share * self.steps), stretch)
+        return oracle.outcome(rows, state)
 
     def _phase(self, oracle: Oracle, start: Search, steps: int, stretch: int) -> Search:
         threat, rows, sparse = oracle.threat, start.rows, oracle.threat.name == "l1"

@@ -2,13 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Self
 
+import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.errors import BrittleError, unknown
+from brittle.goals import margin
 
 
 class Attack(ABC):
@@ -80,6 +83,22 @@ class MinimalAttack(Attack):
             self.minimise(oracle, unsolved)
         nearest = oracle.threat.project(rows.origin, oracle.best.x[rows.image], rows.eps)
         return oracle.outcome(rows, Search(rows, rows.slots(), nearest))
+
+
+def best_of(oracle: Oracle, rows: Rows, attempts: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
+    """Each attempt gets the places of the rows that still stand; a row keeps its best point."""
+    todo = rows.slots()
+    if len(attempts) == 1:
+        return attempts[0](todo)
+    best, highest = rows.origin.clone(), torch.full_like(rows.eps, -torch.inf)
+    for attempt in attempts:
+        x = attempt(todo)
+        value = oracle.score(rows[todo], x, margin)
+        higher = value > highest[todo]
+        best[todo[higher]], highest[todo[higher]] = x[higher], value[higher]
+        if not len(todo := todo[~oracle.broken(rows[todo])]):
+            break
+    return oracle.outcome(rows, Search(rows, rows.slots(), best))
 
 
 def cosine(step: int, steps: int, first: float = 1.0, last: float = 0.0) -> float:

@@ -1,11 +1,12 @@
 """Steps along the gradient of the cross-entropy. The family differs in steps and start only."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from brittle.attacks.base import Attack, cosine
+from brittle.attacks.base import Attack, best_of, cosine
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import log_odds
 from brittle.randomness import fork
@@ -46,21 +47,11 @@ class PGD(Attack):
         return not self.random_start
 
     def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
-        if self.restarts == 1:
-            return self._descend(oracle, rows, 0)
-        best, highest = rows.origin.clone(), torch.full_like(rows.eps, -torch.inf)
-        todo = rows.slots()
-        for restart in range(self.restarts):
-            x = self._descend(oracle, rows[todo], restart)
-            value = oracle.score(rows[todo], x, log_odds)
-            higher = value > highest[todo]
-            best[todo[higher]], highest[todo[higher]] = x[higher], value[higher]
-            todo = todo[~oracle.broken(rows[todo])]
-            if not len(todo):
-                break
-        return oracle.outcome(rows, Search(rows, rows.slots(), best))
+        starts = [partial(self._descend, oracle, rows, restart) for restart in range(self.restarts)]
+        return best_of(oracle, rows, starts)
 
-    def _descend(self, oracle: Oracle, rows: Rows, restart: int) -> Tensor:
+    def _descend(self, oracle: Oracle, rows: Rows, restart: int, todo: Tensor) -> Tensor:
+        rows = rows[todo] if restart else rows
         threat, at_origin = oracle.threat, not (self.random_start or restart)
         x = rows.origin
         if not at_origin:

@@ -17,7 +17,7 @@ from brittle.threats import Threat
 SHAPES = ("round", "square")
 _MOST_DEGREES = 22.5
 _LIGHTING = 0.1  # the most that contrast and brightness each vary by
-_AREA_RANGE = (0.6, 1.3)  # in training, as multiples of the stated area
+_LEAST_AREA, _AREA_SPREAD = 0.6, 0.7  # in training, as multiples of the stated area
 _IMAGES_PER_STEP = 8
 # Past this log-odds an image is won, and the effort goes to the others.
 _SURE = 4.0
@@ -83,9 +83,7 @@ class PatchTraining:
         for step in range(self.steps):
             images = batch(step, len(lanes)).view(-1, *model.image_shape).float()
             keys = fork(lanes, "train", seed, step)
-            area = self.area * torch.lerp(
-                *images.new_tensor(_AREA_RANGE), uniform(keys + 1, 1)[:, 0]
-            )
+            area = self.area * (_LEAST_AREA + _AREA_SPREAD * uniform(keys + 1, 1)[:, 0])
             with torch.enable_grad():
                 patched = place(torch.cat([colours, opacity]), images, area, keys, threat).flatten(
                     1

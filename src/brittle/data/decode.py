@@ -17,9 +17,11 @@ from brittle.errors import BrittleError, gist
 MOST_PIXELS = 300_000_000  # phone cameras reach 200 million
 # Pillow cannot read the last few without a plugin. They are listed so that they are reported,
 # not passed over as stray files.
-ENDINGS = frozenset(
-    [".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp", ".dib", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga", ".qoi", ".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"]
-)
+ENDINGS = frozenset({
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp",
+    ".dib", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga", ".qoi",
+    ".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm",
+})  # fmt: skip
 # A PNG text key: the file is already what the model sees, so it is not resized or cropped again.
 MODEL_INPUT = "brittle-model-input"
 

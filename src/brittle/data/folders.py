@@ -43,7 +43,7 @@ def open_folder(root: Path) -> Samples:
     ignored = [path for path, _ in found if not _is_image(path)] + (loose if images else [])
     names = listing((path.relative_to(root) for path in ignored), 3)
     paths = [path for path, _ in images] or loose
-    labels = [_composed(label) for _, label in images] or [None] * len(loose)
+    labels = [_composed(label) for _, label in images] if images else [None for _ in loose]
     return Samples(
         str(root),
         FileReader(paths),

@@ -65,14 +65,14 @@ def about_data(subject: Subject, images: Sequence[ImageRecord]) -> Iterator[Find
                 "move, but not robust.",
                 advice="Check the normalisation (--mean, --std) and the weights.",
             )
-    if seen := sum(image.digest in subject.model.trained_on for image in images):
-        if seen > 0.05 * total:
-            yield Finding(
-                code="trained-on",
-                message=f"{seen} of these {total} images were used to train the model, so its "
-                "accuracy is flattered.",
-                advice="Evaluate on images that it has not seen.",
-            )
+    seen = sum(image.digest in subject.model.trained_on for image in images)
+    if seen > 0.05 * total:
+        yield Finding(
+            code="trained-on",
+            message=f"{seen} of these {total} images were used to train the model, so its "
+            "accuracy is flattered.",
+            advice="Evaluate on images that it has not seen.",
+        )
     low, high = subject.model.bounds
     lowest, highest = subject.samples.reader.seen_range or (low, high)
     if high - low >= 2 and lowest >= 0 and highest <= 1:
@@ -134,16 +134,16 @@ def about_attacks(run: Run, control_positions: Sequence[int], diameter: float) -
     settings, tally = run.settings, Tally.of(run)
     counted = [settings.attacks[i] for i in tally.attacks]
     names = listing(attack.label for attack in counted)
-    attacked = [point for point in run.curve if point.eps > 0]
+    first = next((point for point in run.curve if point.eps > 0), run.curve[0])
     eligible = [image for image in run.images if image.is_eligible]
     standing = [image for image in eligible if tally.closest(image) is None]
-    if not attacked or not eligible:
+    if settings.eps == [0] or not eligible:
         return
-    left = len(eligible) - attacked[0].hits if attacked[0].hits is not None else attacked[0].correct
+    left = first.correct if first.hits is None else len(eligible) - first.hits
     if settings.source:
         yield Finding(
             code="transfer",
-            message=f"The examples were crafted on {settings.source}, with no access to this model.",
+            message=f"The examples were crafted on {settings.source}, without this model's help.",
             advice="Someone who has the model does far better: also run without --source.",
         )
     elif all(attack.weak for attack in counted) and (left or settings.eps is None):

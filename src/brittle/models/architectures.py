@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 Shape = tuple[int, int, int]
@@ -33,10 +34,13 @@ def small_cnn(shape: Shape, classes: int) -> nn.Module:
     )
 
 
-class _Residual(nn.Sequential):
-    def forward(self, input: Tensor) -> Tensor:
-        branch: Tensor = super().forward(input)
-        return input + branch
+class _Residual(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.add(x, self.branch(x))
 
 
 def _convolution(wide_in: int, wide: int, stride: int = 1) -> list[nn.Module]:

@@ -1,6 +1,7 @@
 """Trying the model on a few images before the long work: repair what can be, refuse the rest."""
 
 import math
+import pickle
 import random
 from dataclasses import dataclass, replace
 from typing import Any
@@ -129,7 +130,7 @@ def _generator_state(device: torch.device) -> tuple[Any, ...]:
     states = [torch.get_rng_state()]
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state(device))
-    return random.getstate(), np.random.get_state()[2], *(s.numpy().tobytes() for s in states)  # type: ignore[literal-required]
+    return random.getstate(), pickle.dumps(np.random.get_state()), [s.tolist() for s in states]
 
 
 def _agree(logits: Tensor, expected: Tensor, classifier: Classifier) -> bool:

@@ -62,5 +62,5 @@ def tuned_copy(module: nn.Module, pairs: list[Pair], channels_last: bool) -> nn.
         setattr(tuned.get_submodule(parent), name, nn.Identity())
     for layer in tuned.modules():
         if channels_last and isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
     return tuned.requires_grad_(False)

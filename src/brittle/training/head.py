@@ -1,4 +1,4 @@
-"""A new linear head on a frozen backbone. Each image goes through it once per view, not per epoch."""
+"""A new linear head on a frozen backbone. Features are computed once, not once an epoch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

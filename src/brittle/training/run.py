@@ -169,7 +169,7 @@ def _fit(
     # Fine-tuning starts from a solved head, so that a random one does not wreck the features.
     if linear_head(model.net):
         fit_head(model, train, plan.seed, work, workers, reporter)
-    model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(memory_format=torch.channels_last)
     if plan.is_head_only:
         return History(accuracy=accuracy(model, held_out, 8))
     recipe = plan.recipe(len(train), workers.count)
@@ -181,13 +181,13 @@ def describe(card: Card) -> Iterator[str]:
     """What training came to, in a few lines."""
     record = card.training
     yield (
-        f"{card.architecture}, {len(card.classes)} classes, trained on {record['images']:,} images: "
+        f"{card.architecture}, {len(card.classes)} classes, {record['images']:,} training images: "
         f"{record['accuracy']:.1%} right on the {record['held_out']:,} held out."
     )
     if record["attacked_accuracy"] is not None:
         yield f"Under PGD-20: {record['attacked_accuracy']:.1%}. `brittle evaluate` attacks harder."
     if record["best_epoch"] < record["epochs"]:
-        yield f"The weights are those of the best epoch, {record['best_epoch']} of {record['epochs']}."
+        yield f"The best epoch was kept: {record['best_epoch']} of {record['epochs']}."
     if record["overfitted_at"]:
         yield (
             f"Training stopped after epoch {record['overfitted_at']}: the model had learnt to beat "
