@@ -26,15 +26,22 @@ def main():
             brittle.evaluate, counting, (x, y), effort=options.effort, seed=seed, **threat
         )
         costs.append((counting.passes.count, seconds))
-        print(f"auto, seed {seed}: leaves {result.curve[0].correct}, {costs[-1][0]:,} passes, {seconds:.1f} s")
+        left, passes = result.curve[0].correct, counting.passes.count
+        print(f"auto, seed {seed}: leaves {left}, {passes:,} passes, {seconds:.1f} s")
     if options.alone:
         return
     counting = Counting(model)
-    peer = AutoAttack(counting, norm=options.norm.capitalize(), eps=options.eps, seed=0, device=x.device)
-    (examples, _), seconds = timed(peer.run_standard_evaluation, x, y, batch_size=options.batch_size)
+    peer = AutoAttack(
+        counting, norm=options.norm.capitalize(), eps=options.eps, seed=0, device=x.device
+    )
+    (examples, _), seconds = timed(
+        peer.run_standard_evaluation, x, y, batch_size=options.batch_size
+    )
     passes, left = counting.passes.count, int(right(model, examples, y).sum())
     print(f"AutoAttack: leaves {left}, {passes:,} passes, {seconds:.1f} s")
-    print(f"{passes / costs[0][0]:.0f} times fewer passes, {seconds / costs[0][1]:.0f} times less time")
+    print(
+        f"{passes / costs[0][0]:.0f} times the passes, {seconds / costs[0][1]:.0f} times the time"
+    )
 
 
 if __name__ == "__main__":

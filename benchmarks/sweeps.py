@@ -30,8 +30,8 @@ def craft(attack, x, y):
 
 
 def peer_sweep(peer, model, x, y, steps, budgets):
-    """The usual loop: attack every image at every budget above 0, then look at the result."""
-    attacked = (craft(peer(model, steps, eps), x, y) if eps else x for eps in budgets)
+    """The usual loop: attack every image at every budget, then look at the result."""
+    attacked = (craft(peer(model, steps, eps), x, y) for eps in budgets)
     return torch.stack([right(model, images, y) for images in attacked])
 
 
@@ -53,8 +53,9 @@ def main():
                 brittle.evaluate, model, (x, y), attack=attack, eps=budgets, pointwise=pointwise
             )
             print(
-                f"{attack}{' pointwise' * pointwise}, brittle: {seconds:.1f} s, leaves "
-                f"{[point.correct for point in result.curve]}: {min(times) / seconds:.1f} times faster"
+                f"{attack}{' pointwise' * pointwise}, brittle: {seconds:.1f} s, "
+                f"leaves {[point.correct for point in result.curve]}, "
+                f"{min(times) / seconds:.1f} times faster"
             )
     times = [timed(craft, peer(model, 10, 2 / 255), x, y)[1] for peer in peers.values()]
     seconds = timed(brittle.attack, model, x, y, eps=2 / 255, attack="pgd")[1]

@@ -64,9 +64,9 @@ class Result:
 
     def success_rate(self, eps: Budget) -> float:
         """Of the images that were attacked, the share that met the goal within `eps`."""
-        point, eligible = self._point(eps), sum(image.is_eligible for image in self.run.images)
-        hits = eligible - point.correct if point.hits is None else point.hits
-        return hits / eligible if eligible else float("nan")
+        eligible = sum(image.is_eligible for image in self.run.images)
+        successes = Tally.of(self.run).successes(self._point(eps))
+        return successes / eligible if eligible else float("nan")
 
     @cached_property
     def distances(self) -> "Tensor":

@@ -41,7 +41,7 @@ def patch(
     out: PathLike,
     area: float | str = 0.1,
     shape: str = "round",
-    steps: int = 600,
+    steps: int = 400,
     limit: int = 500,
     seed: int = 0,
     batch_size: int | None = None,

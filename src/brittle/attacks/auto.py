@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from brittle.attacks.base import Attack, MinimalAttack
-from brittle.attacks.oracle import Oracle, Rows, Search
+from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.race import Race
 from brittle.attacks.rounds import COURSES
 from brittle.attacks.square import Square
@@ -46,10 +46,9 @@ class Auto(MinimalAttack):
 
     def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
         race = self._race(oracle, rows, moving=False)
-        estimate, lane = race.estimate.min(1)
         doubtful = (race.roughness > 0.5) & ~oracle.broken(rows)
-        self._square(oracle, rows[doubtful], (rows.eps / estimate)[doubtful])
-        return oracle.outcome(rows, Search(rows, rows.slots(), race.summit[rows.slots(), lane]))
+        self._square(oracle, rows[doubtful], (rows.eps / race.estimate.amin(1))[doubtful])
+        return race.outcome()
 
     def minimise(self, oracle: Oracle, rows: Rows) -> None:
         race = self._race(oracle, rows, moving=True)
@@ -96,5 +95,5 @@ class _Opening(Attack):
     name = "auto"
 
     def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
-        Race(oracle, rows, moving=False).open()
-        return oracle.outcome(rows)
+        (race := Race(oracle, rows, moving=False)).open()
+        return race.outcome()

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from brittle.attacks.climb import Schedule, climb
-from brittle.attacks.oracle import Oracle, Rows
+from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.attacks.rounds import Round, Start
 from brittle.goals import log_odds
 from brittle.randomness import fork, uniform
@@ -96,6 +96,11 @@ class Race:
         if number and round_.start != "summit":
             cut = (self.radius() < 0.985 * before) | ~self._found()
             self._patience = torch.where(cut, 3, self._patience - 1)
+
+    def outcome(self) -> Tensor:
+        slots = self.rows.slots()
+        best_try = self.summit[slots, self.estimate.argmin(1)]
+        return self.oracle.outcome(self.rows, Search(self.rows, slots, best_try))
 
     def radius(self) -> Tensor:
         if not self.moving:

@@ -127,7 +127,7 @@ def patch(
     out: Out,
     area: Annotated[str, Option(help="The share of the image that the patch covers.")] = "10%",
     shape: Annotated[str, Option(help="round or square.")] = "round",
-    steps: Annotated[int, Option(help="Training steps, of 8 images each.")] = 600,
+    steps: Annotated[int, Option(help="Training steps, of 8 images each.")] = 400,
     limit: Annotated[int, Option(help="The most held-out images to test on.")] = 500,
     label_map: LabelMap = None,
     skip_unreadable: SkipUnreadable = False,

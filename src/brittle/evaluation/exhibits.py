@@ -16,7 +16,7 @@ from brittle.results.schema import AttackInfo, ImageRecord, Picture, Series
 from brittle.results.store import Pixels, write_gallery
 from brittle.threats import Threat
 
-MOST_PICTURED_BUDGETS = 16
+MOST_PICTURED_BUDGETS = 15
 
 
 def thinned(budgets: Sequence[float]) -> list[float]:

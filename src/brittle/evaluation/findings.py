@@ -14,7 +14,7 @@ _REPAIRS = {
     "bridge": "Whatever comes before its first layer was skipped on the backward pass",
     "estimate": "Gradients were estimated from its scores, which is slow and weaker",
 }
-_USE_AUTO = "Run again with the default attack, `auto`, before you rely on these numbers."
+_USE_AUTO = "Run again with the default attack, auto, before you rely on these numbers."
 
 
 def about_model(examined: Examined) -> Iterator[Finding]:
@@ -126,7 +126,7 @@ def about_troubles(run: Run, troubles: Mapping[str, int]) -> Iterator[Finding]:
             if dead
             else f"The model's gradients mislead: {scored} images fell to a search on scores "
             "alone after gradients had failed.",
-            advice="Take the robust accuracy as optimistic, and run `auto` with --effort thorough.",
+            advice="Take the robust accuracy as optimistic, and run auto with --effort thorough.",
         )
 
 
@@ -139,7 +139,7 @@ def about_attacks(run: Run, control_positions: Sequence[int], diameter: float) -
     standing = [image for image in eligible if tally.closest(image) is None]
     if settings.eps == [0] or not eligible:
         return
-    left = first.correct if first.hits is None else len(eligible) - first.hits
+    left = len(eligible) - tally.successes(first)
     if settings.source:
         yield Finding(
             code="transfer",
@@ -180,11 +180,7 @@ def _is_no_better_than_noise(run: Run, positions: Sequence[int]) -> bool:
     noise = [point for point in run.control.curve if point.eps > 0]
     ours = sample.curve([point.eps for point in noise])
     eligible = sum(image.is_eligible for image in sample.images)
-    right = sum(image.is_right for image in sample.images)
-    by_attack, by_noise = (
-        sum(right - point.correct if point.hits is None else point.hits for point in curve)
-        for curve in (ours, noise)
-    )
+    by_attack, by_noise = (sum(map(sample.successes, curve)) for curve in (ours, noise))
     if all(attack.weak for attack in run.settings.attacks):
         return by_attack <= 1.1 * by_noise and by_attack < 0.9 * eligible * len(noise)
     return by_attack < by_noise

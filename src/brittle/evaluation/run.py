@@ -123,9 +123,10 @@ def _assemble(job: Job, model: ModelInfo, parts: list[Part], setup: Cost, how: E
     control_positions = [place[key] for key in sample.keys]
     if _wants_control(run, how):
         run.control = noise_control(job, images, control_positions, thinned(budgets))
-    usual = 5 if how.for_report else max(1, min(5, len(images) // 32))
+    usual = 6 if how.for_report else max(1, min(6, len(images) // 64))
     pictures = usual if how.pictures is None else how.pictures
-    run.gallery = make_gallery(job, images, pictures, thinned(budgets), how.folder)
+    shown = sorted({*thinned(budgets), tally.halfway() or budgets[0]})
+    run.gallery = make_gallery(job, images, pictures, shown, how.folder)
     troubles = sum((Counter(part.troubles) for part in parts), Counter[str]())
     diameter = job.bench.threat.diameter(math.prod(model.input_shape))
     run.findings += findings.about_troubles(run, troubles)

@@ -105,7 +105,7 @@ def choose_images(
     if model.trained_on:
         samples = samples.checked(reporter, skip_unreadable)
         unseen = [i for i, item in enumerate(samples.items) if item.digest not in model.trained_on]
-        if unseen and len(samples) - len(unseen) > min(len(samples), len(model.trained_on)) / 2:
+        if unseen and len(samples) - len(unseen) > len(model.trained_on) / 2:
             samples = samples.take(
                 unseen,
                 f"The model was trained on this data, so only its {len(unseen):,} held-out "

@@ -18,8 +18,8 @@ from brittle.results.curves import Tally
 from brittle.results.schema import Picture, Run
 from brittle.results.store import PATCH, read_gallery
 
-# With the picture size, this keeps the page under 10 MB whatever the run.
-_MOST_PICTURES, _PICTURE_SIDE = 80, 224
+_MOST_CARDS, _PICTURE_SIDE = 96, 224
+_PICTURE_BYTES = 5_500_000  # for all of them, which keeps the page under 10 MB whatever the run
 _TEMPLATES = Environment(
     loader=PackageLoader("brittle.report"),
     autoescape=True,
@@ -67,7 +67,7 @@ class Step:
 
 
 def render_run(run: Run, folder: Path) -> str:
-    steps, half = _steps(run, folder), story.halfway(run)
+    steps, half = _steps(run, folder), Tally.of(run).halfway()
     focus = run.curve[-1].eps if half is None else half
     if run.kind == "patch":
         focus = float(run.settings.attacks[0].settings["area"])
@@ -115,13 +115,14 @@ def _steps(run: Run, folder: Path) -> list[Step]:
     cards, originals = defaultdict(list), {}
     side = 2 * _PICTURE_SIDE if run.kind == "attack" and len(run.gallery) <= 12 else _PICTURE_SIDE
     images = list(dict.fromkeys(picture.image for picture in run.gallery))
-    kept = images[: _MOST_PICTURES * len(images) // max(1, len(run.gallery))][:30]
+    kept = images[: _MOST_CARDS * len(images) // max(1, len(run.gallery))][:30]
+    room = _PICTURE_BYTES // (3 * min(len(run.gallery), _MOST_CARDS) + 3)
     for picture, (original, attacked) in zip(run.gallery, read_gallery(folder, run), strict=False):
         if picture.image not in kept:
             continue
         record, (change, gain) = run.images[picture.image], difference(original, attacked)
         if picture.image not in originals:
-            originals[picture.image] = data_url(original, side)
+            originals[picture.image] = data_url(original, side, room)
         cards[1.0 if run.kind == "attack" else picture.eps].append(
             Card(
                 picture,
@@ -130,8 +131,8 @@ def _steps(run: Run, folder: Path) -> list[Step]:
                 story.class_name(run, picture.predicted),
                 record.confidence,
                 originals[picture.image],
-                data_url(attacked, side),
-                data_url(change, side * 3 // 4, smooth=False),
+                data_url(attacked, side, room),
+                data_url(change, side * 3 // 4, room, smooth=False),
                 gain,
                 *visibility(original, attacked),
             )

@@ -41,10 +41,15 @@ def as_picture(pixels: Pixels, largest: int, smooth: bool = True) -> Image.Image
     return picture
 
 
-def data_url(pixels: Pixels, largest: int, smooth: bool = True) -> str:
-    picture, buffer = as_picture(pixels, largest, smooth), io.BytesIO()
-    is_small = max(picture.size) <= _EXACT_UP_TO
-    picture.save(buffer, "WEBP", lossless=is_small, quality=92 if smooth else 60, method=1)
+def data_url(pixels: Pixels, largest: int, most_bytes: int, smooth: bool = True) -> str:
+    """As good a picture as fits in `most_bytes`."""
+    picture = as_picture(pixels, largest, smooth)
+    exact = [{"lossless": True}] if max(picture.size) <= _EXACT_UP_TO else []
+    lossy = [{"quality": quality} for quality in (92, 75, 40, 10, 0)[not smooth :]]
+    for options in (*exact, *lossy):
+        picture.save(buffer := io.BytesIO(), "WEBP", method=1, **options)
+        if buffer.tell() <= most_bytes:
+            break
     return embedded(buffer.getvalue(), "webp")
 
 

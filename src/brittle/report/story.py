@@ -40,7 +40,7 @@ class Share:
 
     @property
     def span(self) -> str:
-        return "{:.1%} – {:.1%}".format(*self.interval)
+        return "{:.1f}–{:.1f}%".format(*(100 * end for end in self.interval))
 
 
 def accuracy(run: Run, point: Point) -> Share:
@@ -92,21 +92,6 @@ def units(run: Run) -> str:
     if not any(attack.bounded for attack in run.settings.attacks):
         meaning = "what the gradient is multiplied by"
     return f"ε is {meaning}. Pixels run from {low:g} to {high:g}, {where}, before normalisation."
-
-
-def halfway(run: Run) -> float | None:
-    """The smallest budget known to take away half of the clean accuracy, or to hit half."""
-    tally = Tally.of(run)
-    eligible = [image for image in run.images if image.is_eligible]
-    if run.settings.eps is None:
-        distances = sorted(d for d in map(tally.distance, eligible) if math.isfinite(d))
-        place = math.ceil(len(eligible) / 2) - 1
-        return distances[place] if 0 <= place < len(distances) else None
-    for point in run.curve if eligible else []:
-        broken = len(eligible) - point.correct if point.hits is None else point.hits
-        if 2 * broken >= len(eligible):
-            return point.eps
-    return None
 
 
 def files_line(run: Run) -> str | None:

@@ -111,6 +111,22 @@ class Tally:
             sizes=[median(sizes) for sizes in zip(*reached, strict=True)] or None,
         )
 
+    def halfway(self) -> float | None:
+        """The smallest budget known to meet the goal on half of the images that were attacked."""
+        eligible = [image for image in self.images if image.is_eligible]
+        if self.settings.eps is None:
+            distances = sorted(d for d in map(self.distance, eligible) if math.isfinite(d))
+            place = math.ceil(len(eligible) / 2) - 1
+            return distances[place] if 0 <= place < len(distances) else None
+        points = self.curve(self.settings.eps) if eligible else []
+        return next((p.eps for p in points if 2 * self.successes(p) >= len(eligible)), None)
+
+    def successes(self, point: Point) -> int:
+        """How many of the attacked images have met the goal at this point of the curve."""
+        if point.hits is not None:
+            return point.hits
+        return sum(image.is_right for image in self.images) - point.correct
+
     def summary(self) -> Summary:
         distances = [self.distance(image) for image in self.images if image.is_eligible]
         middle = median([d for d in distances if not math.isnan(d)] or [math.inf])

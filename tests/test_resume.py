@@ -1,0 +1,193 @@
+"""Nothing is lost to an interruption, and sharing the work changes no verdict."""
+
+import errno
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from helpers import Wrapped
+
+import brittle
+from brittle import BrittleError
+
+OPTIONS = {"eps": [0.05, 0.1], "attack": "pgd", "batch_size": 2}
+
+
+class Fuse:
+    """Counts images through the model, and raises once it has seen enough."""
+
+    def __init__(self, error=None, after=0):
+        self.error, self.after, self.seen = error, after, 0
+
+    def __deepcopy__(self, memo):
+        return self
+
+    def __call__(self, x):
+        self.seen += len(x)
+        if self.error and self.seen > self.after:
+            raise self.error
+        return x
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), ZeroDivisionError()])
+def test_a_stopped_run_resumes_to_the_same_result(digits, tmp_path, error):
+    whole = brittle.evaluate(Wrapped(digits.model, count := Fuse()), digits.data, **OPTIONS)
+    with pytest.raises(type(error)):
+        brittle.evaluate(
+            Wrapped(digits.model, Fuse(error, count.seen // 2)),
+            digits.data,
+            out=tmp_path,
+            **OPTIONS,
+        )
+    assert not (tmp_path / "result.json").exists()
+    with pytest.raises(BrittleError, match="unfinished"):
+        brittle.load(tmp_path)
+    resumed = brittle.evaluate(
+        Wrapped(digits.model, rest := Fuse()), digits.data, out=tmp_path, pictures=0, **OPTIONS
+    )
+    assert resumed.run.images == whole.run.images and rest.seen < 0.85 * count.seen
+    assert torch.equal(resumed.adversarials(), whole.adversarials())
+    assert not (tmp_path / "unfinished").exists()
+
+
+@pytest.mark.parametrize("writes", [2, 5, 11, 13])
+def test_a_full_disk_loses_nothing(digits, tmp_path, monkeypatch, writes):
+    left = iter(range(writes))
+
+    def fsync(_):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    whole = brittle.evaluate(digits.model, digits.data, **OPTIONS)
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="No space"):
+        patched.setattr(os, "fsync", fsync)
+        brittle.evaluate(digits.model, digits.data, out=tmp_path, **OPTIONS)
+    assert (
+        brittle.evaluate(digits.model, digits.data, out=tmp_path, **OPTIONS).run.images
+        == whole.run.images
+    )
+    assert (tmp_path / "report.html").exists()
+
+
+def test_another_job_is_refused_and_nothing_is_overwritten(linear, tmp_path):
+    def evaluate(model=linear.model, data=linear.data, **options):
+        return brittle.evaluate(model, data, out=tmp_path, **{"eps": 0.1} | options)
+
+    first = evaluate()
+    stored = (tmp_path / "result.json").read_bytes()
+    same_weights = torch.nn.Sequential(*linear.model, torch.nn.Tanhshrink(), torch.nn.LogSoftmax(1))
+    for change, words in [
+        ({"eps": 0.2}, "eps"),
+        ({"seed": 1}, "seed"),
+        ({"attack": "pgd"}, "attacks"),
+        ({"data": (linear.x.flip(3), linear.y)}, "data"),
+        ({"model": same_weights}, "model"),
+    ]:
+        with pytest.raises(BrittleError, match=f"differs in: {words}"):
+            evaluate(**change)
+    assert evaluate().run == first.run and (tmp_path / "result.json").read_bytes() == stored
+
+
+def test_two_processes_cannot_write_one_folder(linear, tmp_path):
+    from brittle.files import sole_writer
+
+    with sole_writer(tmp_path), pytest.raises(BrittleError, match="Another process"):
+        brittle.evaluate(linear.model, linear.data, eps=0, out=tmp_path)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("can't allocate memory")])
+def test_out_of_memory_halves_the_batch(digits, error):
+    def cramped(x):
+        if len(x) > 5:
+            raise error
+        return x
+
+    roomy, tight = (
+        brittle.evaluate(Wrapped(digits.model, before), digits.data, eps=0.1, attack="fgsm")
+        for before in (None, cramped)
+    )
+    assert torch.equal(roomy.distances, tight.distances)
+
+
+def test_no_more_than_a_few_batches_are_read_at_once(linear):
+    class Watched(torch.utils.data.Dataset):
+        in_a_row = most = 0
+
+        def __len__(self):
+            return 600
+
+        def __getitem__(self, index):
+            self.in_a_row += 1
+            return linear.x[index % 12], linear.y[index % 12]
+
+    def note(x):
+        data.most, data.in_a_row = max(data.most, data.in_a_row % 1200), 0
+        return x
+
+    data = Watched()
+    brittle.evaluate(Wrapped(linear.model, note), data, eps=0.3, attack="fgsm", batch_size=10)
+    assert 0 < data.most <= 40
+
+
+def torchrun(*arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    loopback = [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    return subprocess.Popen(
+        [*launcher, *loopback, "-m", "brittle", *map(str, arguments)],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def verdicts(folder):
+    run = brittle.load(folder).run
+    return [(image.predicted, [bool(o.example) for o in image.outcomes]) for image in run.images]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds a worker through /proc")
+def test_workers_share_a_run_and_survive_a_kill(digits, digits_file, cli, tmp_path):
+    command = [
+        "evaluate",
+        digits.folder,
+        digits_file,
+        "--eps",
+        0.1,
+        "--attack",
+        "pgd",
+        "--batch-size",
+        4,
+    ]
+    command += ["--limit", 400, "--out"]
+    cli(*command, tmp_path / "alone")
+    launched = torchrun(*command, shared := tmp_path / "shared")
+    deadline = time.monotonic() + 120
+    while len(list(shared.glob("unfinished/*.json"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.005)
+    with open(f"/proc/{launched.pid}/task/{launched.pid}/children") as children:  # noqa: PTH123
+        os.kill(int(children.read().split()[-1]), 9)
+    launched.communicate(timeout=120)
+    assert launched.returncode != 0 and not (shared / "result.json").exists()
+    output, _ = torchrun(*command, shared).communicate(timeout=120)
+    assert "Resuming" in output and output.count("Report:") == 1
+    assert verdicts(shared) == verdicts(tmp_path / "alone")
+    assert brittle.load(shared).run.provenance.workers == 2
+
+
+def test_two_workers_train_one_model(digits_file, tmp_path):
+    launched = torchrun("train", digits_file, "--model", "mlp", "--epochs", 3, "--out", tmp_path)
+    output, _ = launched.communicate(timeout=120)
+    assert launched.returncode == 0, output
+    assert json.loads((tmp_path / "model.json").read_text())["training"]["accuracy"] > 0.85
