@@ -56,7 +56,11 @@ def test_half_a_level_gets_no_file_and_says_so(linear, tmp_path):
         linear.model, (edge, linear.y), eps="0.3/255", save_images=True, out=tmp_path
     )
     assert not list(tmp_path.glob("**/images/*"))
-    assert result.accuracy("0.3/255") < 0.5 and "\n0 of the" in repr(result) and "none was found" in repr(result)
+    assert (
+        result.accuracy("0.3/255") < 0.5
+        and "\n0 of the" in repr(result)
+        and "none was found" in repr(result)
+    )
 
 
 @pytest.fixture(scope="module")

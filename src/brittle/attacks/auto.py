@@ -70,8 +70,11 @@ class Auto(MinimalAttack):
         race.open()
         race.roughness.clamp_(min=course.least_roughness)
         race.spread(course.rivals)
-        for number, round_ in enumerate(course.minimal if moving else course.at_budget):
-            race.play(number, round_)
+        rounds = course.minimal if moving else course.at_budget
+        for number, round_ in enumerate(rounds):
+            # After the first round the model has been looked into, and may turn out to saturate.
+            if round_.for_any_model or oracle.classifier.meter.activations != {"ramp"}:
+                race.play(number, round_)
         return race
 
     def _square(self, oracle: Oracle, rows: Rows, progress: Tensor) -> None:
@@ -81,7 +84,7 @@ class Auto(MinimalAttack):
             return
         deficit = -rows.goal.lead(oracle.clean_logits[rows.image])
         # Without blurring, gradients on a rough model are no yardstick.
-        to_match = progress * oracle.classifier.meter.can_blur
+        to_match = progress * bool(oracle.classifier.meter.activations)
         state, done = square.begin(oracle, rows), 0
         for queries, share in COURSES[self.effort].square_gates:
             state, done = square.walk(oracle, state, range(done, queries)), queries

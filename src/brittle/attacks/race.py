@@ -15,6 +15,7 @@ from brittle.threats.base import unit_length
 
 # Rows that climb together. It bounds memory when an image has many rivals.
 _BATCHES_PER_GROUP = 2
+_OPENING = Round("summit", Schedule(2, 1, 1, blur=0.5), 0, 0)
 
 
 @dataclass
@@ -56,11 +57,12 @@ class Race:
         self._patience = torch.full_like(rows.image, 3 if threat.order < 2 else 0)
         self.estimate, self.summit = self.radius()[:, None].clone(), x[:, None].clone()
         self.rival: Tensor | None = None
+        self._is_sharp = torch.zeros_like(self.estimate, dtype=torch.bool)
         if not self.moving:
             self.estimate.fill_(torch.inf)
             way = unit_length(second.gradient) + threat.momentum * unit_length(first.gradient)
             self.summit[:, 0] = threat.advance(rows.origin, x, way, rows.eps, 2)
-            self._run(self._alive()[:, None], "summit", Schedule(2, 1, 1, blur=0.5), "opening")
+            self._run(self._alive()[:, None], _OPENING, "opening")
 
     def spread(self, rivals: int) -> None:
         """Give each image a lane for each of the wrong classes that stand the best chance."""
@@ -75,6 +77,7 @@ class Race:
         scale = deficits / deficits.amin(1, keepdim=True).clamp_min(1e-30)
         self.estimate = self.estimate * scale.to(self.estimate.dtype)
         self.summit = self.summit.repeat(1, self.rival.shape[1], 1)
+        self._is_sharp = self._is_sharp.repeat(1, self.rival.shape[1])
 
     def play(self, number: int, round_: Round) -> None:
         limit = round_.smooth + (round_.rough - round_.smooth) * self.roughness
@@ -86,14 +89,14 @@ class Race:
         enters &= self._alive()[:, None] & (place < round_.most)
         if round_.unsettled_only:
             enters &= (self._patience > 0)[:, None]
-        schedule = round_.schedule
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
-            schedule = replace(schedule, steps=3 * schedule.steps)
+            longer = replace(round_.schedule, steps=3 * round_.schedule.steps)
+            round_ = replace(round_, schedule=longer)
         if number == 0 and self.rival is not None:  # a measurement replaces the assumption
             self.estimate.masked_fill_(enters, torch.inf)
         before = self.radius()
-        self._run(enters, round_.start, schedule, number)
-        if number and round_.start != "summit":
+        self._run(enters, round_, number)
+        if round_.schedule.steps > 10 and round_.start != "summit":
             cut = (self.radius() < 0.985 * before) | ~self._found()
             self._patience = torch.where(cut, 3, self._patience - 1)
 
@@ -128,28 +131,35 @@ class Race:
             lost = ~self._found()[todo]
             todo, x = todo[lost], state.x[lost]
 
-    def _run(self, enters: Tensor, start: Start, schedule: Schedule, salt: int | str) -> None:
-        threat = self.oracle.threat
+    def _run(self, enters: Tensor, round_: Round, salt: int | str) -> None:
         # An image's lanes stay in one group, so its result does not depend on its neighbours.
         group_size = _BATCHES_PER_GROUP * self.oracle.classifier.meter.batch_size
-        pairs = enters.nonzero()
-        group = (enters.sum(1).cumsum(0) - 1)[pairs[:, 0]] // group_size
-        for part in pairs.split(group.unique_consecutive(return_counts=True)[1].tolist()):
-            image, lane = part.unbind(1)
-            rows, radius = self.rows[image], self.radius()[image]
-            rows = replace(rows, key=fork(rows.key, salt, lane))
-            if self.rival is not None:
-                rows = replace(rows, goal=rows.goal.towards(self.rival[image, lane]))
-            if self.moving:
-                radius = threat.usable(threat.just_under(radius), rows.origin.shape[1])
-            x = self._start(start, rows, radius, self.summit[image, lane])
-            state = climb(
-                self.oracle, rows, x, radius, self.haze[image], schedule, moving=self.moving
-            )
-            image, lane = image[state.slot], lane[state.slot]
-            better = state.estimate < self.estimate[image, lane]
-            self.estimate[image[better], lane[better]] = state.estimate[better]
-            self.summit[image[better], lane[better]] = state.summit[better]
+        entries = enters[..., None].expand(-1, -1, round_.copies).nonzero()
+        group = (enters.sum(1).cumsum(0) * round_.copies - 1)[entries[:, 0]] // group_size
+        for part in entries.split(group.unique_consecutive(return_counts=True)[1].tolist()):
+            self._climb(*part.unbind(1), round_, salt)
+
+    def _climb(
+        self, image: Tensor, lane: Tensor, copy: Tensor, round_: Round, salt: int | str
+    ) -> None:
+        threat, schedule = self.oracle.threat, round_.schedule
+        rows, radius, haze = self.rows[image], self.radius()[image], self.haze[image]
+        rows = replace(rows, key=fork(rows.key, salt, lane, copy))
+        if self.rival is not None:
+            rows = replace(rows, goal=rows.goal.towards(self.rival[image, lane]))
+        if self.moving:
+            radius = threat.usable(threat.just_under(radius), rows.origin.shape[1])
+        if round_.start == "summit":  # full blur would wash away what was found without any
+            haze = torch.where(self._is_sharp[image, lane], haze / 8, haze)
+        x = self._start(round_.start, rows, radius, self.summit[image, lane])
+        state = climb(self.oracle, rows, x, radius, haze, schedule, moving=self.moving)
+        image, lane, copy = image[state.slot], lane[state.slot], copy[state.slot]
+        for number in range(round_.copies):
+            better = (copy == number) & (state.estimate < self.estimate[image, lane])
+            place = image[better], lane[better]
+            self.estimate[place], self.summit[place] = state.estimate[better], state.summit[better]
+            if round_.start != "summit":
+                self._is_sharp[place] = not schedule.blur
 
     def _start(self, start: Start, rows: Rows, radius: Tensor, summit: Tensor) -> Tensor:
         threat, (channels, *size) = self.oracle.threat, self.oracle.classifier.image_shape

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from brittle.errors import BrittleError
-from brittle.models.surrogate import LastSquash, Surrogate
+from brittle.models.surrogate import Kind, LastSquash, Surrogate
 from brittle.randomness import image_keys, signs
 
 # How the scores come out: as logits, from a softmax or sigmoid that can be undone exactly,
@@ -35,7 +35,7 @@ class Meter:
     forwards: int = 0
     backwards: int = 0
     seconds: float = 0.0
-    can_blur: bool = False  # whether `Surrogate` has ever found an activation in the model
+    activations: set[Kind] = field(default_factory=set)  # those that `Surrogate` has found
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Classifier:
         with torch.enable_grad():
             with nullcontext() if blur is None and self.repair == "none" else surrogate:
                 logits = self.draw(pixels)
-            self.meter.can_blur |= surrogate.blurred
+            self.meter.activations |= surrogate.kinds
             if not logits.requires_grad:
                 return logits, torch.zeros_like(pixels)
             total = loss(logits, part).sum()

@@ -6,7 +6,7 @@ blurred version instead. Nothing in the model is edited: the calls are caught as
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ _SATURATING = {"tanh", "sigmoid", "hardtanh", "hardsigmoid", "softsign", "clamp"
 _STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
 _FIRST_LAYERS = {"conv2d", "convolution", "linear"}
 
+Kind = Literal["ramp", "saturating"]
 Call = Callable[[Tensor], Tensor]
 
 
@@ -47,7 +48,7 @@ class Surrogate(TorchFunctionMode):
     def __init__(self, blur: Tensor | None, bridge: Tensor | None = None) -> None:
         super().__init__()
         self.blur, self.bridge = blur, bridge
-        self.blurred = False
+        self.kinds: set[Kind] = set()  # of the activations that it has blurred
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -71,7 +72,7 @@ class Surrogate(TorchFunctionMode):
         is_activation = name == "relu" or name in _RAMPS or name in _SATURATING
         if self.blur is None or not is_activation or z.dim() < 2 or len(z) != len(self.blur):
             return call(z)
-        self.blurred = True
+        self.kinds.add("saturating" if name in _SATURATING else "ramp")
         with torch.no_grad():
             slope = _blurred_slope(name, call, z.detach(), self.blur)
         return _Rerouted.apply(z, call, slope)
