@@ -193,6 +193,7 @@ def test_an_unclear_csv_names_the_cause(tmp_path, content, message):
     ("name", "text"),
     [
         ("map.csv", "Our names\nFolder;Class\n\nCane ;dog\ngatto;0\nragno;spider\n"),
+        ("map.csv", "class,folder,note\ndog,cane,good\ncat,gatto,\n"),
         ("map.json", '{"cane": "dog", "gatto": 0}'),
     ],
 )

@@ -38,6 +38,7 @@ class BaseAttack(Attack):
     weak = True
     norm = "linf"  # what `test` and `visualize` measure ε in
     targeted = False  # if True, `y` is the class to reach, not the one to leave
+    bounded = True  # if False, ε is a step size, and the change may be larger than it
     bounds = (0.0, 1.0)  # the run's pixel range, set before each call of `forward`
 
     @abstractmethod

@@ -20,7 +20,7 @@ class Attack(ABC):
     # Known to overstate robustness when it is used alone.
     weak: ClassVar[bool] = False
     # False if ε is a step size, which the change may exceed.
-    bounded: ClassVar[bool] = True
+    bounded: bool = True
     # True if it aims only to cross the boundary, and has no use for steps past it.
     stops_at_boundary: ClassVar[bool] = False
 

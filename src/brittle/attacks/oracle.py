@@ -130,6 +130,14 @@ class Oracle:
         logits, gradient = logits[rows.image], gradient[rows.image]
         return Answer(logits, log_odds(logits, rows.goal), self._usable(rows, gradient))
 
+    def linear_distance(self, rows: Rows) -> Tensor:
+        """How far the goal would be if the model were linear; infinite without a gradient."""
+        logits, _, gradient = self.opening(rows)
+        distance = rows.goal.lead(logits).abs() / self.threat.price(
+            rows.origin, rows.origin, gradient
+        )
+        return distance.nan_to_num(torch.inf, torch.inf).to(rows.eps.dtype)
+
     def aims(self, rows: Rows, count: int) -> list[Rows]:
         """The rows steered at each of their `count` best wrong classes, or as they are if aimed."""
         if not count or rows.goal.target is not None:

@@ -35,10 +35,9 @@ class Race:
         first = oracle.opening(rows)
         self.reach = rows.eps
         if self.moving:
-            price = threat.price(rows.origin, rows.origin, first.gradient)
-            linear = (-rows.goal.lead(first.logits) / price).to(price.dtype)
             timid = threat.diameter(rows.origin.shape[1]) / 64  # where the gradient is dead
-            self.reach = threat.usable(linear.nan_to_num(timid, timid), rows.origin.shape[1])
+            linear = oracle.linear_distance(rows).nan_to_num(posinf=timid)
+            self.reach = threat.usable(linear, rows.origin.shape[1])
         x = threat.advance(rows.origin, rows.origin, first.gradient, self.reach, 4)
         if self.moving:
             self._find_any_example(x)
@@ -90,7 +89,7 @@ class Race:
         if round_.unsettled_only:
             enters &= (self._patience > 0)[:, None]
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
-            longer = replace(round_.schedule, steps=3 * round_.schedule.steps)
+            longer = replace(round_.schedule, steps=2 * round_.schedule.steps)
             round_ = replace(round_, schedule=longer)
         if number == 0 and self.rival is not None:  # a measurement replaces the assumption
             self.estimate.masked_fill_(enters, torch.inf)

@@ -106,7 +106,7 @@ _AT_BUDGET = (
 _MINIMAL = (
     _SCREEN,
     Round("summit", Schedule(5, 3, 1, blur=0.5, blurred_share=0.8), 0.6, 3, seeded=3, most=5),
-    replace(_SHARP, smooth=-0.1, most=5),
+    replace(_SHARP, smooth=-0.1, most=4),
     Round("summit", Schedule(12, 3, 0.2), 0.15, 0.5, seeded=1, most=3),
     Round("origin", Schedule(16, 4, 0.15, stretch=0.5), -0.05, 0.1, most=2),
     Round("dark", Schedule(16, 4, 0.1, blur=0.2), -0.02, 0.04, most=1),

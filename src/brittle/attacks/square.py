@@ -58,8 +58,8 @@ class Square(Attack):
             x = propose(oracle.threat, state, shape, side, dice)
             value = oracle.score(state.rows, x, margin)
             # Ties are accepted, so the walk drifts across flat regions instead of halting.
-            kept = (value >= state.value).nonzero()[:, 0]
-            state.x[kept], state.value[kept] = x[kept], value[kept]
+            state.x = torch.where((value >= state.value)[:, None], x, state.x)
+            state.value = state.value.maximum(value)
         return state
 
 

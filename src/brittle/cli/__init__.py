@@ -1,5 +1,6 @@
 """The `brittle` command. Nothing slow is imported until a command runs."""
 
+import io
 import sys
 
 import typer
@@ -37,6 +38,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a table must not fail on a narrow encoding
     try:
         app(prog_name="brittle")
     except Exception as error:

@@ -22,16 +22,12 @@ _LABEL_HEADINGS = {"label", "labels", "class", "classes", "category", "target", 
 
 def open_table(path: Path) -> Samples:
     """The column of paths is known by its content, so titles and odd headings do no harm."""
-    rows = _rows(path, lambda cells: any(map(_names_image, cells)) * (1 + (len(cells) > 1)))
-    places = Counter(i for _, cells in rows for i, cell in enumerate(cells) if _names_image(cell))
-    if not places:
+    column, header, rows = _find_column(path, _names_image)
+    if not rows:
         raise BrittleError(f"{path} lists no image files. Give it the columns path and label.")
-    column = places.most_common(1)[0][0]
-    first = next(i for i, (_, cells) in enumerate(rows) if _names_image(_cell(cells, column)))
-    header = next((cells for _, cells in reversed(rows[:first]) if _cell(cells, column)), [])
     body = [
         (line, cells)
-        for line, cells in rows[first:]
+        for line, cells in rows
         if cells != header and (_names_image(_cell(cells, column)) or not _is_remark(cells))
     ]
     label_column = _label_column(path, header, body, column)
@@ -62,29 +58,24 @@ def read_mapping(path: Path, labels: Collection[str]) -> dict[str, str]:
     """For those of the data's `labels` that the file mentions, the model's class."""
     known = {match_key(label): label for label in labels}
 
-    def pair(cells: list[str]) -> list[str]:
-        filled = [_plain_label(cell) for cell in cells if cell]
-        return filled if filled and match_key(filled[0]) in known else []
+    def is_known(cell: str) -> bool:
+        return match_key(_plain_label(cell)) in known
 
     if path.suffix.lower() == ".json":
-        items = _json(path, dict).items()
-        rows = [(line, [str(key), str(value)]) for line, (key, value) in enumerate(items, 1)]
+        pairs = [(key, str(value)) for key, value in _json(path, dict).items() if is_known(key)]
     else:
-        rows = _rows(path, lambda cells: len(pair(cells)) > 1)
+        column, header, rows = _find_column(path, is_known)
+        rows = [(line, cells) for line, cells in rows if is_known(_cell(cells, column))]
+        other = _label_column(path, header, rows, column)
+        pairs = [(c[column], "" if other is None else _cell(c, other)) for _, c in rows]
+    remedy = "Use two columns: the data's label, then the model's class."
+    if not pairs:
+        raise BrittleError(f"{path} has none of the data's labels ({listing(labels)}). {remedy}")
     mapping: dict[str, str] = {}
-    for line, cells in rows:
-        if not (entry := pair(cells)):
-            continue  # a title, a header, or a class that this data does not have
-        if len(entry) != 2 or mapping.setdefault(known[match_key(entry[0])], entry[1]) != entry[1]:
-            raise BrittleError(
-                f"{path}, line {line} does not give {entry[0]!r} exactly one class. Use two "
-                "columns: the data's label, then the model's class."
-            )
-    if not mapping:
-        raise BrittleError(
-            f"The first column of {path} has none of the data's labels ({listing(labels)}). "
-            "Use two columns: the data's label, then the model's class."
-        )
+    for key, value in pairs:
+        label, name = known[match_key(_plain_label(key))], _plain_label(value)
+        if not name or mapping.setdefault(label, name) != name:
+            raise BrittleError(f"{path} does not give {label!r} exactly one class. {remedy}")
     return mapping
 
 
@@ -116,8 +107,11 @@ def _json(path: Path, kind: type) -> Any:
     return content
 
 
-def _rows(path: Path, fit: Callable[[list[str]], int]) -> list[Row]:
-    """The rows that hold anything, split at whichever separator makes them `fit` best."""
+def _find_column(path: Path, belongs: Callable[[str], bool]) -> tuple[int, list[str], list[Row]]:
+    """The column whose cells best fit `belongs`, the header, and the rows from its first one on.
+
+    The separator is whichever gives the most such cells, best with others beside them.
+    """
     text = _text(path)
 
     def split(separator: str) -> list[Row]:
@@ -125,10 +119,20 @@ def _rows(path: Path, fit: Callable[[list[str]], int]) -> list[Row]:
         rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
         return [(line, cells) for line, cells in rows if any(cells)]
 
+    def fit(rows: list[Row]) -> int:
+        return sum(1 + (len(cells) > 1) for _, cells in rows if any(map(belongs, cells)))
+
     try:
-        return max(map(split, "\t;,|"), key=lambda rows: sum(fit(cells) for _, cells in rows))
+        rows = max(map(split, "\t;,|"), key=fit)
     except csv.Error as error:
         raise BrittleError(f"{path} is not a CSV file ({error}). Check its quotes.") from None
+    places = Counter(i for _, cells in rows for i, cell in enumerate(cells) if belongs(cell))
+    if not places:
+        return 0, [], []
+    column = max(sorted(places), key=places.__getitem__)
+    first = next(i for i, (_, cells) in enumerate(rows) if belongs(_cell(cells, column)))
+    header = next((cells for _, cells in reversed(rows[:first]) if _cell(cells, column)), [])
+    return column, header, rows[first:]
 
 
 def _cell(cells: list[str], column: int) -> str:
@@ -149,17 +153,18 @@ def _plain_label(cell: str) -> str:
     return printable(re.sub(r"^([0-9]+)[.,]0{1,2}$", r"\1", cell))
 
 
-def _label_column(path: Path, header: list[str], body: list[Row], paths: int) -> int | None:
-    filled = sorted({i for _, cells in body for i, cell in enumerate(cells) if cell} - {paths})
+def _label_column(path: Path, header: list[str], body: list[Row], keys: int) -> int | None:
+    filled = sorted({i for _, cells in body for i, cell in enumerate(cells) if cell} - {keys})
     named = [i for i, heading in enumerate(header) if match_key(heading) in _LABEL_HEADINGS]
+    named = [i for i in named if i != keys]
     # A column with no heading among columns that have one is a row number.
     headed = [i for i in filled if _cell(header, i)] if len(header) > 1 else filled
     choices = named or headed or filled
     if len(choices) > 1:
         headings = listing(_cell(header, i) or f"column {i + 1}" for i in choices)
         raise BrittleError(
-            f"{path} has several columns that could be the label ({headings}). "
-            "Head the right one, and only that one, 'label'."
+            f"{path} has several columns that could be the class ({headings}). "
+            "Head the right one, and only that one, 'class'."
         )
     return choices[0] if choices else None
 

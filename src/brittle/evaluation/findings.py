@@ -127,6 +127,7 @@ def about_troubles(run: Run, troubles: Mapping[str, int]) -> Iterator[Finding]:
             else f"The model's gradients mislead: {scored} images fell to a search on scores "
             "alone after gradients had failed.",
             advice="Take the robust accuracy as optimistic, and run auto with --effort thorough.",
+            blocks_gate=bool(dead),
         )
 
 
@@ -158,6 +159,7 @@ def about_attacks(run: Run, control_positions: Sequence[int], diameter: float) -
             code="no-better-than-noise",
             message=f"{names} did no better than random noise of the same size.",
             advice=f"The attack is failing, or steps the wrong way. {_USE_AUTO}",
+            blocks_gate=True,
         )
     unbounded = settings.eps is None or (max(settings.eps) >= diameter and counted[0].bounded)
     if unbounded and standing and not settings.source:
@@ -181,7 +183,9 @@ def _is_no_better_than_noise(run: Run, positions: Sequence[int]) -> bool:
     ours = sample.curve([point.eps for point in noise])
     eligible = sum(image.is_eligible for image in sample.images)
     by_attack, by_noise = (sum(map(sample.successes, curve)) for curve in (ours, noise))
-    if all(attack.weak for attack in run.settings.attacks):
+    # Where neither breaks anything, the budget may just be small; but an untried attack is suspect.
+    is_telling = by_noise > 0 or any(attack.custom for attack in run.settings.attacks)
+    if is_telling and all(attack.weak for attack in run.settings.attacks):
         return by_attack <= 1.1 * by_noise and by_attack < 0.9 * eligible * len(noise)
     return by_attack < by_noise
 

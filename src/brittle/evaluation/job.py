@@ -119,9 +119,7 @@ def suitable_budgets(job: Job) -> list[float]:
     """A grid around the distance at which a seeded sample would break if the model were linear."""
     threat, settings = job.bench.threat, job.settings
     clean = job.survey(job.subject.samples.across_classes(8, settings.seed), gradient=True)
-    rows = clean.rows
-    logits, _, gradient = job.bench.oracle(clean).opening(rows)
-    linear = rows.goal.lead(logits).abs() / threat.price(rows.origin, rows.origin, gradient)
-    ceiling = threat.diameter(rows.origin.shape[1]) * 0.51
-    typical = float(linear.nan_to_num(ceiling, ceiling).median().clamp(ceiling * 1e-6, ceiling))
+    linear = job.bench.oracle(clean).linear_distance(clean.rows)
+    ceiling = threat.diameter(clean.rows.origin.shape[1]) * 0.51
+    typical = float(linear.median().clamp(ceiling * 1e-6, ceiling))
     return doubling_grid(max(typical, threat.order == 0), settings.norm, settings.bounds, ceiling)

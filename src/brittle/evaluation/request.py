@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from brittle.attacks import Attack, AttackSpec, can_minimise, resolve_attacks
+from brittle.attacks import BY_NAME, Attack, AttackSpec, can_minimise, resolve_attacks
 from brittle.budgets import Budget, check_budgets, parse_budgets, parse_norm
 from brittle.errors import BrittleError
 from brittle.evaluation.job import Job, suitable_budgets
@@ -73,6 +73,7 @@ def parse_request(
                 settings=attack.settings(),
                 bounded=attack.bounded,
                 weak=attack.weak,
+                custom=type(attack) not in BY_NAME.values(),
             )
             for number, (attack, label) in enumerate(zip(attacks, labels, strict=True), 1)
         ],

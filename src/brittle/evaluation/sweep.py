@@ -82,8 +82,11 @@ class Sweep:
             self._attempt(attack, everyone.at(rising[0]), limit=budgets[-1])
             return
         scout = attack.scout if len(rising) > 1 else None
+        # A scout need not try budgets that look far too small: the walk down covers them.
+        first = 0.7 * self._oracle.linear_distance(everyone) if scout else 0.0
         for eps in rising:
-            self._attempt(scout or attack, everyone[self.best.distance > eps].at(eps))
+            todo = everyone[(self.best.distance > eps) & (eps >= first)]
+            self._attempt(scout or attack, todo.at(eps))
         # The full attack starts just under where the scout got through, and walks down for as
         # long as it wins. So each image pays for one failure, not for one at every budget.
         todo = everyone

@@ -44,8 +44,13 @@ class Model(nn.Module):
         self.training = net.training
         if (mean is None) != (std is None) or (std is not None and min(std) <= 0):
             raise BrittleError("Give both mean and std, or neither, and every std above 0.")
+        device = self.placement()[0]
         for key, values in (("mean", mean), ("std", std)):
-            column = None if values is None else torch.tensor(values).float().view(-1, 1, 1)
+            column = (
+                None
+                if values is None
+                else torch.tensor(values, device=device).float().view(-1, 1, 1)
+            )
             self.register_buffer(key, column, persistent=False)
 
     def forward(self, x: Tensor) -> Any:

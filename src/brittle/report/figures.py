@@ -17,7 +17,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator, PercentF
 from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
 from brittle.report import story
-from brittle.report.tables import control_name
+from brittle.report.tables import control_name, from_zero
 from brittle.results.compare import Comparison
 from brittle.results.curves import Tally
 from brittle.results.schema import Point, Run
@@ -116,7 +116,7 @@ def _points(run: Run, attack: int | None, up_to: float = 0.0) -> tuple[list[Poin
     """The points to draw, and whether they are dense enough to be the whole curve."""
     tally = Tally(run.images, run.settings, attack)
     if run.settings.eps is not None:
-        return (run.curve if attack is None else run.series[attack].curve), False
+        return from_zero(run, run.curve if attack is None else run.series[attack].curve), False
     return tally.curve(np.linspace(0, max(up_to, run.curve[-1].eps), 240).tolist()), True
 
 

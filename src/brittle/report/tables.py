@@ -1,5 +1,6 @@
 """Tables of text, for the terminal and the page alike."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from brittle.report import story
 from brittle.report.story import Share
 from brittle.results.compare import Comparison
 from brittle.results.curves import Tally
-from brittle.results.schema import Run, Series
+from brittle.results.schema import Point, Run, Series
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def curve_grid(run: Run) -> Grid:
     if run.control:
         headings.append(control_name(run, run.control))
     rows = []
-    for point in run.curve:
+    for point in from_zero(run, run.curve):
         share = lead(run, point)
         row = [story.budget(run, point.eps), share.fraction, share.percent, share.span]
         row += [story.accuracy(run, point).percent] if targeted else []
@@ -48,6 +49,11 @@ def curve_grid(run: Run) -> Grid:
     return Grid(headings, rows)
 
 
+def from_zero(run: Run, curve: list[Point]) -> list[Point]:
+    """With the clean accuracy first, also where ε = 0 was not asked for."""
+    return curve if curve[0].eps == 0 else [*Tally.of(run).curve([0.0]), *curve]
+
+
 def control_name(run: Run, control: Series) -> str:
     count = control.curve[0].total
     return control.attack + (f" ({count} images)" if count < len(run.images) else "")
@@ -56,7 +62,8 @@ def control_name(run: Run, control: Series) -> str:
 def sizes_grid(run: Run) -> Grid | None:
     """Equal ε is not an equal change, so a pointwise run says how far each attack went."""
     measured = [series for series in run.series if series.sizes]
-    if not measured:
+    pairs = (pair for s in measured for pair in zip(s.curve, s.sizes or [], strict=True))
+    if all(math.isclose(point.eps, size, rel_tol=0.01) for point, size in pairs):
         return None
     columns = [[f"{size:.3g}" for size in series.sizes or []] for series in measured]
     budgets = [story.budget(run, point.eps) for point in run.curve]

@@ -68,6 +68,7 @@ class AttackInfo(BaseModel):
     settings: dict[str, str] = {}
     bounded: bool = True
     weak: bool = False
+    custom: bool = False  # a user's own
 
 
 class Series(BaseModel):
