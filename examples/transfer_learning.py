@@ -50,20 +50,17 @@ def main():
     parser.add_argument("--target", action="append", required=True)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--model", default="timm:resnet18.tv_in1k")
+    parser.add_argument("--size", type=int, help="by default, the model's own")
     options = parser.parse_args()
-    model = brittle.train(options.data, options.model, out=options.out / "model")
+    model = brittle.train(options.data, options.model, size=options.size, out=options.out / "model")
 
-    def evaluate(name, **settings):
-        folder = options.out / name
-        return brittle.evaluate(model, options.data, out=folder, keep_examples=False, **settings)
+    def evaluate(**settings):
+        return brittle.evaluate(model, options.data, keep_examples=False, **settings)
 
     one_step = {"attack": "fgsm", "eps": SMALL_BUDGETS + STUDY_BUDGETS, "pointwise": True}
-    fgsm = evaluate("fgsm", **one_step)
-    aimed = {
-        target: evaluate(f"target-{number}", target=target, **one_step)
-        for number, target in enumerate([*options.target, "least-likely"])
-    }
-    noise = brittle.evaluate(model, options.data, **one_step | {"attack": "noise"})
+    fgsm = evaluate(**one_step, out=options.out / "fgsm")
+    noise = evaluate(**one_step | {"attack": "noise"})
+    aimed = {name: evaluate(**one_step, target=name) for name in [*options.target, "least-likely"]}
     curves = {"FGSM": fgsm.curve, "noise": noise.curve}
     curves |= {f"one step to {target}": result.curve for target, result in aimed.items()}
     plot(curves, options.out / "accuracy.png")
@@ -86,7 +83,7 @@ def main():
     row(*["---"] * 3)
     for target in options.target:
         results = (
-            brittle.evaluate(model, options.data, attack=attack, eps="8/255", target=target)
+            evaluate(attack=attack, eps="8/255", target=target)
             for attack in ("fgsm", PGD(steps=20))
         )
         row(target, *(f"{result.curve[0].hits}/{result.curve[0].eligible}" for result in results))

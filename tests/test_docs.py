@@ -1,0 +1,81 @@
+"""The docs' examples and both studies run as written."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import write_colours
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_python_examples(page, tmp_path, monkeypatch, digits):
+    monkeypatch.chdir(tmp_path)
+    Path("demo-run").mkdir()
+    Path("demo-run/model").symlink_to(digits.folder)
+    Path("demo-run/digits.npz").symlink_to(digits.folder.parent / "digits.npz")
+    names = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    assert "brittle" in names
+
+
+@pytest.mark.parametrize("page", pages_with("console"))
+def test_command_examples(page, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    write_colours(Path("photos"), ["blue", "green", "red"], 16)
+    for line in "".join(blocks(page, "console")).splitlines():
+        done = cli(*shlex.split(line.removeprefix("$ brittle ")))
+        assert done.code == 0, (line, done.out, done.err)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def run_example(name, *arguments, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+def test_the_transfer_learning_study(resnet, tmp_path, monkeypatch, capsys):
+    data = write_colours(tmp_path / "data", ["blue", "green"], 3)
+    options = ["--model", resnet, "--size", 32, "--target", "blue", "--out", tmp_path / "out"]
+    run_example("transfer_learning.py", data, *options, monkeypatch=monkeypatch)
+    assert re.search(r"\| blue \| \d/1 \| 1/1 \|", capsys.readouterr().out)
+    assert (tmp_path / "out/accuracy.png").exists()
+
+
+def test_the_greedy_gradients_study(digits_file, tmp_path, monkeypatch, capsys):
+    run_example(
+        "greedy_gradients.py",
+        digits_file,
+        "--limit",
+        10,
+        "--out",
+        tmp_path,
+        monkeypatch=monkeypatch,
+    )
+    rows = re.findall(r"\| ([^|]+) \| 100% \| ([0-9.]+) \|", capsys.readouterr().out)
+    distances = {name: float(distance) for name, distance in rows}
+    assert distances["auto"] <= distances["deepfool"] and distances["auto"] < distances["Repeated"]
+    assert len(list(tmp_path.glob("*.png"))) == 4

@@ -1,0 +1,40 @@
+"""What a release has written opens in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import brittle
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_run_of_format_1_opens_whole(tmp_path):
+    result = brittle.load(shutil.copytree(STORED / "run-1", tmp_path / "run"))
+    stored = json.loads((result.folder / "result.json").read_text())
+    for point in stored["curve"]:
+        assert result.accuracy(point["eps"]) == point["correct"] / point["total"]
+    assert result.run.model_dump(mode="json", exclude_unset=True) == stored
+    assert "How easily" in result.report().read_text()
+
+
+@pytest.mark.parametrize("architecture", ["mlp", "small-cnn", "cifar-resnet"])
+def test_a_model_of_format_1_opens(tmp_path, architecture):
+    card = json.loads((STORED / "model-1/model.json").read_text()) | {"architecture": architecture}
+    shapes = json.loads((STORED / "model-1/weight-shapes.json").read_text())[architecture]
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    save_file(
+        {key: torch.ones(shape) for key, shape in shapes.items()}, tmp_path / "model.safetensors"
+    )
+    model = brittle.load_model(tmp_path).cpu()
+    assert model(torch.zeros(2, 1, 28, 28)).shape == (2, 10) and model.classes == card["classes"]
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "result.json").write_text('{"format": 99}')
+    with pytest.raises(brittle.BrittleError, match="Upgrade"):
+        brittle.load(tmp_path)
