@@ -23,7 +23,8 @@ def main():
     result, seconds = timed(brittle.evaluate, counting, (x, y), norm=options.norm)
     attacked = result.distances[result.distances > 0]
     print(
-        f"{int(attacked.isfinite().sum())} of {len(attacked)} broken, median {attacked.median():.4g}, "
+        f"{int(attacked.isfinite().sum())} of {len(attacked)} broken, "
+        f"median {attacked.median():.4g}, "
         f"{counting.passes.count / len(attacked):.0f} passes each, {seconds:.1f} s"
     )
     if options.against:

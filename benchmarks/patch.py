@@ -5,7 +5,6 @@ import torch
 from art.attacks.evasion import AdversarialPatchPyTorch
 from art.estimators.classification import PyTorchClassifier
 from common import parser, timed
-from torch.nn import functional as F
 
 import brittle
 from brittle.attacks.patch import PatchTraining, blank, place

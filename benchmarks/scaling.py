@@ -39,18 +39,17 @@ def main():
             command = ["-m", "brittle", "evaluate", *rest, "--limit", count, "--out"]
             seconds, peak = measure(*command, f"{folder}/a", threads=1 if options.workers else None)
             alone = brittle.load(f"{folder}/a")
+            report, _ = measure("-m", "brittle", "report", alone.folder)
             print(
                 f"{len(alone.run.images):,} images: {seconds:.1f} s, {peak:.0f} MB, "
                 f"{alone.run.provenance.model_seconds / seconds:.0%} inside the model, "
-                f"{alone.passes:,} passes; report {measure('-m', 'brittle', 'report', alone.folder)[0]:.1f} s, "
+                f"{alone.passes:,} passes; report {report:.1f} s, "
                 f"{(alone.folder / 'report.html').stat().st_size / 1e6:.1f} MB"
             )
             if options.workers:
                 shared, _ = measure(*TORCHRUN, "2", *command, f"{folder}/b", threads=1)
                 same = brittle.load(f"{folder}/b").curve == alone.curve
-                print(
-                    f"two workers: {shared:.1f} s, {seconds / shared:.2f} times faster, same curve: {same}"
-                )
+                print(f"two workers: {seconds / shared:.2f} times faster, same curve: {same}")
 
 
 if __name__ == "__main__":

@@ -36,12 +36,16 @@ def peer_sweep(peer, model, x, y, steps, budgets):
 
 
 def main():
-    model, x, y = load(parser(__doc__).parse_args())
+    arguments = parser(__doc__)
+    arguments.add_argument("--pgd-every", type=int, default=1, help="PGD on every n-th image only")
+    options = arguments.parse_args()
+    model, x, y = load(options)
     peers = {"torchattacks": with_torchattacks, "Foolbox": with_foolbox}
     for peer in peers.values():  # first calls pay for imports and for choosing kernels
         craft(peer(model, 1, 0.1), x[:BATCH], y[:BATCH])
     brittle.evaluate(model, (x[:BATCH], y[:BATCH]), attack="fgsm", eps=0.1)
     for attack, steps, budgets in (("fgsm", 1, FGSM_BUDGETS), ("pgd", 10, PGD_BUDGETS)):
+        x, y = (x, y) if steps == 1 else (x[:: options.pgd_every], y[:: options.pgd_every])
         times = []
         for name, peer in peers.items():
             held, seconds = timed(peer_sweep, peer, model, x, y, steps, budgets)

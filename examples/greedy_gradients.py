@@ -99,10 +99,16 @@ def main():
             model, options.data, eps, path=options.out / f"{attack.label}.png", **common
         )
 
-    raw = evaluate("gradient", "l2", eps=1).run
-    lengths = [image.outcomes[0].sizes[0] for image in raw.images if image.outcomes]
+    lengths = []
+
+    class Measuring(brittle.BaseAttack):
+        def forward(self, model, x, y, eps):
+            lengths.extend(gradient(model, x, y).flatten(1).norm(dim=1).tolist())
+            return x
+
+    clean = evaluate(Measuring(), "l2", eps=1, pictures=0)
     deciles = quantiles(lengths, n=10)
-    print(f"\nClean accuracy: {result.accuracy(0):.1%} of {len(raw.images)} images.")
+    print(f"\nClean accuracy: {clean.accuracy(0):.1%} of {clean.curve[0].total} images.")
     print("Gradient length, 10th, 50th and 90th percentile:", *(f"{d:.2g}" for d in deciles[::4]))
 
     print()

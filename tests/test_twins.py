@@ -11,6 +11,7 @@ from torch import nn
 
 import brittle
 from brittle import BrittleError
+from brittle.models.preflight import examine
 
 EPS = 0.1
 
@@ -189,6 +190,17 @@ def test_a_model_with_one_answer_is_not_called_robust(linear):
     assert {"collapse", "unbreakable"} <= set(codes(result))
 
 
+@pytest.mark.parametrize("size", [(12, 12), (13, 16)])
+def test_the_tuned_copy_has_the_models_own_gradient(size):
+    stem = nn.Conv2d(3, 5, (4, 3), stride=2, padding=(1, 0))
+    model = brittle.load_model(nn.Sequential(stem, nn.Tanh(), nn.AdaptiveAvgPool2d(1)))
+    x = torch.rand(2, 3, *size)
+    examined = examine(model, x)
+    ours, theirs = (c.run(x, lambda z, _: z[:, 1])[1] for c in (examined.fast, examined.trusted))
+    assert type(examined.fast.module.net[0]) is not nn.Conv2d
+    assert torch.allclose(ours, theirs, atol=1e-7) and theirs.abs().max() > 1e-4
+
+
 def test_the_tuned_copy_is_dropped_if_folding_changes_the_logits():
     class Reuses(nn.Module):
         def __init__(self, shortcut):
@@ -199,8 +211,6 @@ def test_the_tuned_copy_is_dropped_if_folding_changes_the_logits():
         def forward(self, x):
             features = self.conv(x)
             return (self.norm(features) + self.shortcut * features).mean((2, 3))
-
-    from brittle.models.preflight import examine
 
     for shortcut, folded in ((0, True), (1, False)):
         examined = examine(brittle.load_model(Reuses(shortcut).eval()), torch.rand(2, 3, 6, 6))

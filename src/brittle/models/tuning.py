@@ -1,11 +1,13 @@
 """A private, faster copy of a model for the attacks to run on. Verdicts never come from it."""
 
 import copy
+import math
 from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_weights
 
 Pair = tuple[str, str]  # the names of a convolution, and of the BatchNorm that it feeds
@@ -43,6 +45,35 @@ class FoldFinder:
         return [(self._names[conv], self._names[norm]) for conv, norm in once]
 
 
+class _StemGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layer: Any) -> Tensor:
+        ctx.layer, ctx.size = layer, x.shape[2:]
+        return nn.Conv2d.forward(layer, x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        layer = ctx.layer
+        patches = layer.weight.flatten(1).T.to(gradient) @ gradient.flatten(2)
+        return F.fold(patches, ctx.size, layer.kernel_size, 1, layer.padding, layer.stride), None
+
+
+class _Stem(nn.Conv2d):
+    """A strided first layer. On a CPU, the usual kernel for its gradient wastes most of each
+    vector on so few channels, and takes a third of a small network's time."""
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        is_plain = layer.groups == 1 and layer.dilation == (1, 1) and layer.padding_mode == "zeros"
+        overlap = layer.weight[0].numel() / math.prod(layer.stride)
+        is_stem = layer.in_channels <= 4 and min(layer.stride) > 1 and overlap <= 16
+        return type(layer) is nn.Conv2d and layer.weight.is_cpu and is_plain and is_stem
+
+    def forward(self, input: Tensor) -> Tensor:
+        output: Tensor = _StemGradient.apply(input, self)
+        return output
+
+
 def tuned_copy(module: nn.Module, pairs: list[Pair], channels_last: bool) -> nn.Module:
     """With each BatchNorm folded into its convolution."""
     tuned = copy.deepcopy(module)
@@ -61,6 +92,8 @@ def tuned_copy(module: nn.Module, pairs: list[Pair], channels_last: bool) -> nn.
         parent, _, name = norm_name.rpartition(".")
         setattr(tuned.get_submodule(parent), name, nn.Identity())
     for layer in tuned.modules():
+        if isinstance(layer, nn.Conv2d) and _Stem.suits(layer):
+            layer.__class__ = _Stem
         if channels_last and isinstance(layer, nn.Conv2d):
             layer.to(memory_format=torch.channels_last)
     return tuned.requires_grad_(False)
