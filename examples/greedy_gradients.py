@@ -94,7 +94,7 @@ def main():
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(options.out / "accuracy.png", dpi=100)
-    for attack, eps in ((Raw(), 1.0), (Normalised(), 1.0), (Sign(), 0.1)):
+    for attack, eps in ((Raw(), 1.0), (Normalised(), 1.0), (Sign(), 0.2)):
         attack.visualize(
             model, options.data, eps, path=options.out / f"{attack.label}.png", **common
         )

@@ -61,13 +61,12 @@ class Auto(MinimalAttack):
                 todo = todo.at(best.clamp_max(diameter) * cut)
                 # Gradients that only just succeed at `best` gain about `cut` of the way here.
                 self._square(oracle, todo, best.isfinite() * cut)
-                todo = todo[oracle.broken(todo)]
+                todo = todo[oracle.best.distance[todo.image] < best]
             rows = rows[oracle.fell_to_scores[rows.image]]
 
     def _race(self, oracle: Oracle, rows: Rows, *, moving: bool) -> Race:
         course = COURSES[self.effort]
-        race = Race(oracle, rows, moving)
-        race.open()
+        race = Race(oracle, rows, moving=moving)
         race.roughness.clamp_(min=course.least_roughness)
         race.spread(course.rivals)
         rounds = course.minimal if moving else course.at_budget
@@ -98,5 +97,4 @@ class _Opening(Attack):
     name = "auto"
 
     def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
-        (race := Race(oracle, rows, moving=False)).open()
-        return race.outcome()
+        return Race(oracle, rows, moving=False).outcome()

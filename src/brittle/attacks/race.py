@@ -1,6 +1,6 @@
 """A race between (image, wrong class) pairs, in which only those that may still win go on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -18,20 +18,15 @@ _BATCHES_PER_GROUP = 2
 _OPENING = Round("summit", Schedule(2, 1, 1, blur=0.5), 0, 0)
 
 
-@dataclass
 class Race:
     """One row of `rows` per image, and one column of `estimate` per lane (rival) of each.
 
     At a budget the radius is ε. With `moving` it follows each image's best distance down.
     """
 
-    oracle: Oracle
-    rows: Rows
-    moving: bool
-
-    def open(self) -> None:
+    def __init__(self, oracle: Oracle, rows: Rows, *, moving: bool) -> None:
         """Take a few steps on each image as a whole, and learn how the model behaves there."""
-        oracle, rows, threat = self.oracle, self.rows, self.oracle.threat
+        self.oracle, self.rows, self.moving, threat = oracle, rows, moving, oracle.threat
         first = oracle.opening(rows)
         self.reach = rows.eps
         if self.moving:
@@ -113,8 +108,8 @@ class Race:
         return self.oracle.best.distance[self.rows.image].isfinite()
 
     def _alive(self) -> Tensor:
-        alive = ~self.oracle.broken(self.rows)
-        return alive & (self.oracle.threat.just_under(self.radius()) > 0) | alive & ~self._found()
+        can_shrink = (self.oracle.threat.just_under(self.radius()) > 0) | ~self._found()
+        return can_shrink & ~self.oracle.broken(self.rows)
 
     def _find_any_example(self, x: Tensor) -> None:
         """Grow the radius until each image breaks; flat models may take several tries."""
