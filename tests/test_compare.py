@@ -67,6 +67,28 @@ def test_runs_on_other_images_or_threats_are_refused(runs):
             brittle.compare(root / "good", other)
 
 
+def test_without_labels_the_first_runs_answers_decide(linear):
+    models = linear.model, Wrapped(linear.model, after=lambda z: z.roll(1, 1))
+    compared = brittle.compare(*(brittle.evaluate(m, linear.x, eps=1e-4) for m in models))
+    assert [verdict.status for verdict in compared.no_regression()] == ["fail", "fail"]
+
+
+def test_what_was_not_measured_passes_no_gate(linear):
+    with pytest.raises(BrittleError, match="cannot pass"):
+        brittle.evaluate(linear.model, linear.data, eps=0.01, attack="noise").meets("10%@0.01")
+    with pytest.raises(BrittleError, match="no higher than"):
+        brittle.evaluate(linear.model, linear.data, eps=0.001).accuracy(0.5)
+
+
+def test_a_source_is_normalised_like_the_model(linear):
+    model, stats = Wrapped(linear.model, lambda x: x + 2), {"mean": 2, "std": 1}
+    assert (
+        Sign().test(model, linear.data, 0.05, against=model, **stats)
+        == Sign().test(model, linear.data, 0.05, **stats)
+        > 0
+    )
+
+
 def test_the_regression_gate(runs, cli):
     good, worse = (runs[0] / name for name in ("good", "worse"))
     assert cli("compare", good, good, "--no-regression").code == 0

@@ -202,10 +202,17 @@ def test_mapping_files(tmp_path, name, text):
     assert indices(["cane", "gatto"], 2, ["cat", "dog"], label_map=tmp_path / name) == [1, 0]
 
 
+def test_a_mapping_may_have_more_rows_than_the_data_has_labels(tmp_path):
+    (tmp_path / "map.csv").write_text(
+        "label,class\n" + "".join(f"{i},{i % 2}\n" for i in range(10))
+    )
+    assert indices([0, 1, 2], 2, label_map=tmp_path / "map.csv") == [0, 1, 0]
+
+
 def test_a_limit_is_seeded_and_keeps_the_classes_in_proportion():
     samples = open_data((torch.zeros(100, 1, 2, 2), [0] * 79 + [1] * 20 + [2]))
     chosen = samples.limited(21, 0)
-    assert np.bincount([item.label for item in chosen.items]).tolist() == [16, 4, 1]
+    assert np.bincount([item.label for item in chosen.items]).tolist() == [17, 4]
     assert chosen.keys == samples.limited(21, 0).keys != samples.limited(21, 1).keys
 
 

@@ -61,7 +61,8 @@ def test_the_transfer_learning_study(resnet, tmp_path, monkeypatch, capsys):
     data = write_colours(tmp_path / "data", ["blue", "green"], 3)
     options = ["--model", resnet, "--size", 32, "--target", "blue", "--out", tmp_path / "out"]
     run_example("transfer_learning.py", data, *options, monkeypatch=monkeypatch)
-    assert re.search(r"\| blue \| \d/1 \| 1/1 \|", capsys.readouterr().out)
+    table = capsys.readouterr().out
+    assert "| 0 | 2 | 2 | 2 (0/1 hit) | 2 (0/2 hit) |" in table and "| blue |" in table
     assert (tmp_path / "out/accuracy.png").exists()
 
 

@@ -15,6 +15,7 @@ from brittle import BrittleError
 
 FACTORY = """
 from torch import nn
+from sys import exit as leave
 def build():
     features = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     return nn.Sequential(*features, nn.Linear(4, 3))
@@ -142,13 +143,12 @@ def test_a_pickled_model_needs_leave(factory, tmp_path):
         brittle.load_model(tmp_path / "state.pt")
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_an_exported_graph_takes_any_batch(linear, tmp_path, dynamic):
+@pytest.mark.parametrize(("count", "dynamic"), [(5, False), (12, False), (5, True)])
+def test_an_exported_graph_takes_any_batch(linear, tmp_path, count, dynamic):
     shapes = [{0: torch.export.Dim("batch")}] if dynamic else None
-    torch.export.save(
-        torch.export.export(linear.model, (linear.x[:5],), dynamic_shapes=shapes),
-        tmp_path / "m.pt2",
-    )
+    model = nn.Sequential(linear.model, nn.Softmax(1))
+    program = torch.export.export(model, (linear.x[:count],), dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "m.pt2")
     result = brittle.evaluate(str(tmp_path / "m.pt2"), linear.data, eps=0.04)
     assert result.curve[0].correct == (linear.exact("linf") > 0.04).sum() and not result.findings
 
@@ -168,6 +168,7 @@ def test_a_graph_exported_in_train_mode_is_refused(linear, tmp_path):
         ("resnet18", "timm:NAME"),
         ("{}/net.py:biuld", "Did you mean 'build'"),
         ("{}/net.py:nn", "failed"),
+        ("{}/net.py:leave", "SystemExit"),
         ("{}", "no model.json"),
     ],
 )

@@ -9,7 +9,7 @@ import time
 
 import pytest
 import torch
-from helpers import Wrapped
+from helpers import Wrapped, linear_problem
 
 import brittle
 from brittle import BrittleError
@@ -73,6 +73,19 @@ def test_a_full_disk_loses_nothing(digits, tmp_path, monkeypatch, writes):
     assert (tmp_path / "report.html").exists()
 
 
+class Rounding(torch.nn.Sequential):
+    def forward(self, x):
+        return super().forward((x * 255).round() / 255)
+
+
+def test_another_source_is_another_job(linear, tmp_path):
+    brittle.evaluate(linear.model, linear.data, eps=0.1, source=linear.model, out=tmp_path)
+    with pytest.raises(BrittleError, match="differs in: source model"):
+        brittle.evaluate(
+            linear.model, linear.data, eps=0.1, source=linear_problem(seed=1).model, out=tmp_path
+        )
+
+
 def test_another_job_is_refused_and_nothing_is_overwritten(linear, tmp_path):
     def evaluate(model=linear.model, data=linear.data, **options):
         return brittle.evaluate(model, data, out=tmp_path, **{"eps": 0.1} | options)
@@ -86,6 +99,7 @@ def test_another_job_is_refused_and_nothing_is_overwritten(linear, tmp_path):
         ({"attack": "pgd"}, "attacks"),
         ({"data": (linear.x.flip(3), linear.y)}, "data"),
         ({"model": same_weights}, "model"),
+        ({"model": Rounding(*linear.model)}, "model"),
     ]:
         with pytest.raises(BrittleError, match=f"differs in: {words}"):
             evaluate(**change)

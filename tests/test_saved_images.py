@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import size
+from helpers import Wrapped, size
 from PIL import Image
 from skimage.data import chelsea
 
@@ -48,19 +48,12 @@ def test_every_broken_image_gets_a_small_file_that_fools(digits, tmp_path, norm,
         assert (sizes / floats).median() <= 1.05
 
 
-def test_half_a_level_gets_no_file_and_says_so(linear, tmp_path):
-    edge = brittle.attack(
-        linear.model, *linear.data, eps=linear.exact("linf") - 0.2 / 255, attack="auto"
-    )
-    result = brittle.evaluate(
-        linear.model, (edge, linear.y), eps="0.3/255", save_images=True, out=tmp_path
-    )
-    assert not list(tmp_path.glob("**/images/*"))
-    assert (
-        result.accuracy("0.3/255") < 0.5
-        and "\n0 of the" in repr(result)
-        and "none was found" in repr(result)
-    )
+def test_half_a_level_gets_no_file_and_says_so(tmp_path):
+    model = Wrapped(lambda x: 255 * x.mean((1, 2, 3)) - 128.2)
+    images = torch.full((3, 1, 4, 4), 128 / 255)
+    result = brittle.evaluate(model, images, eps="0.5/255", save_images=True, out=tmp_path)
+    assert result.accuracy("0.5/255") == 0 and not (tmp_path / "images").exists()
+    assert "0 of the 3 broken" in repr(result) and "none was found" in repr(result)
 
 
 @pytest.fixture(scope="module")

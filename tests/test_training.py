@@ -50,6 +50,17 @@ def test_the_datas_own_split_is_respected(tmp_path):
     assert "trained-on" in codes(brittle.evaluate(tmp_path / "m", tmp_path / "data/train", eps=0))
 
 
+def test_a_competitions_unlabelled_test_folder_is_not_a_held_out_set(tmp_path):
+    write_colours(tmp_path / "data/train", ["a", "b"], 4)
+    write_colours(tmp_path / "data", ["test"], 5)
+    brittle.train(tmp_path / "data", "mlp", out=tmp_path / "m", epochs=1)
+    assert record(tmp_path / "m")["held_out"] == 2
+    with pytest.raises(BrittleError, match="no labels"):
+        brittle.train(
+            write_colours(tmp_path / "flat", ["train", "test"], 4), "mlp", out=tmp_path / "n"
+        )
+
+
 def test_training_resumes_to_the_same_weights(digits_file, tmp_path, monkeypatch):
     options, epoch = {"model": "mlp", "epochs": 3}, loop.Trainer._epoch
     whole = brittle.train(digits_file, out=tmp_path / "whole", **options)

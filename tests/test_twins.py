@@ -8,6 +8,7 @@ import torch
 from helpers import Sign, Wrapped, codes
 from PIL import Image
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import brittle
 from brittle import BrittleError
@@ -38,6 +39,8 @@ def plain(digits):
         lambda z: z * 1000,
         lambda z: z * 1e-6,
         lambda z: z + 10_000,
+        lambda z: torch.cat([z, z - 1e9], 1),
+        lambda z: torch.cat([z, z[:, :1] - torch.inf], 1),
         lambda z: {"features": z[:, :2], "logits": z},
         lambda z: (z, None),
         lambda z: z[..., None, None].squeeze(0),
@@ -68,6 +71,24 @@ def test_one_logit_a_probability_and_two_logits_agree(digits):
     ]
     results = [standing(Wrapped(digits.model, after=f), (digits.x, digits.y % 2)) for f in forms]
     assert results == [results[0]] * 4 and results[0][0] < 35 and results[0][1] == []
+
+
+def test_an_average_of_softmaxes_is_judged_as_a_whole(linear):
+    def ensemble(z):
+        return (2 * (9 * z).softmax(1) + (9 * z + 5 * torch.eye(5)[0]).softmax(1)) / 3
+
+    model = Wrapped(linear.model, after=ensemble)
+    result = brittle.evaluate(model, linear.x, effort="quick")
+    changed = model(result.adversarials()).argmax(1) != model(linear.x).argmax(1)
+    assert torch.equal(changed, result.distances.isfinite()) and changed.sum() > 8
+
+
+@pytest.mark.parametrize(
+    "wrap", [torch.no_grad(), lambda f: lambda x: checkpoint(f, x, use_reentrant=False)]
+)
+def test_a_frozen_or_checkpointed_backbone(digits, plain, wrap):
+    left, found = standing(Wrapped(wrap(digits.model.forward)), digits.data, effort="quick")
+    assert abs(left - plain.curve[0].correct) <= 1 and found == []
 
 
 def test_batch_size_changes_no_verdict(digits, plain):

@@ -129,7 +129,10 @@ class Result:
             raise BrittleError(
                 f"This run is pointwise, so it knows only ε = {self.run.settings.eps}."
             )
-        return tally.curve([budget])[0]
+        point, largest = tally.curve([budget])[0], max(self.run.settings.eps or [budget])
+        if budget > largest * (1 + 1e-6) and point.correct:
+            raise BrittleError(f"The run went no higher than ε = {largest:g}. Evaluate at {eps}.")
+        return point
 
     def __repr__(self) -> str:
         from brittle.report import terminal

@@ -1,6 +1,5 @@
 """`BaseAttack`: write `forward` in plain PyTorch, and get everything else."""
 
-import hashlib
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from brittle.errors import BrittleError
 from brittle.files import PathLike
 from brittle.models.classifier import Classifier
 from brittle.models.loading import ModelSpec
+from brittle.models.model import class_digest
 from brittle.result import Result
 
 if TYPE_CHECKING:
@@ -81,11 +81,8 @@ class BaseAttack(Attack):
         return type(self).__name__
 
     def settings(self) -> dict[str, str]:
-        code = self.forward.__code__
-        constants = [value for value in code.co_consts if isinstance(value, int | float)]
-        source = hashlib.sha256(code.co_code + repr((constants, code.co_names)).encode())
         plain = {k: repr(v) for k, v in vars(self).items() if isinstance(v, int | float | str)}
-        return plain | {"forward": source.hexdigest()[:16]}
+        return plain | {"code": class_digest(type(self))}
 
     def check_goal(self, targeted: bool) -> None:
         if targeted != self.targeted:

@@ -13,6 +13,7 @@ from brittle.api._shared import model_for, writing_to
 from brittle.attacks import AttackSpec
 from brittle.budgets import Budget
 from brittle.data.labels import LabelMap
+from brittle.data.samples import Samples
 from brittle.data.sources import Data, open_data
 from brittle.evaluation.journal import MANIFEST
 from brittle.evaluation.request import parse_request
@@ -20,8 +21,8 @@ from brittle.evaluation.run import Execution, execute
 from brittle.evaluation.subject import Target, choose_images, isolated, open_subject
 from brittle.files import PathLike, require_free
 from brittle.invocation import describe_call
-from brittle.models.loading import ModelOptions, ModelSpec
-from brittle.models.model import borrowed
+from brittle.models.loading import ModelOptions, ModelSpec, load_model
+from brittle.models.model import Model, borrowed
 from brittle.progress import Reporter
 from brittle.result import Result
 from brittle.workers import Workers
@@ -83,7 +84,7 @@ def evaluate(
     workers.from_leader(lambda: require_free(folder, MANIFEST))
     samples = open_data(data)
     loaded = model_for(model, samples, model_options)
-    crafter = None if source is None else model_for(source, samples, {"bounds": loaded.bounds})
+    crafter = None if source is None else _source(source, samples, loaded, model_options)
     samples = choose_images(loaded, samples, limit, seed, reporter, skip_unreadable)
     with ExitStack() as stack:
         place = stack.enter_context(isolated(loaded, device, seed))
@@ -107,3 +108,12 @@ def evaluate(
         if not scratch:
             workers.from_leader(result.report)
     return result
+
+
+def _source(source: ModelSpec, samples: Samples, judged: Model, options: ModelOptions) -> Model:
+    """A source that does not say how it is normalised is fed as the user said."""
+    may_unpickle = options.get("allow_pickle", False)
+    crafter = model_for(source, samples, {"bounds": judged.bounds, "allow_pickle": may_unpickle})
+    if crafter.mean is None:
+        return load_model(crafter, mean=options.get("mean"), std=options.get("std"))
+    return crafter

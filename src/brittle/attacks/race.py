@@ -131,7 +131,8 @@ class Race:
         entries = enters[..., None].expand(-1, -1, round_.copies).nonzero()
         group = (enters.sum(1).cumsum(0) * round_.copies - 1)[entries[:, 0]] // group_size
         for part in entries.split(group.unique_consecutive(return_counts=True)[1].tolist()):
-            self._climb(*part.unbind(1), round_, salt)
+            image, lane, copy = part.unbind(1)
+            self._climb(image, lane, copy, round_, salt)
 
     def _climb(
         self, image: Tensor, lane: Tensor, copy: Tensor, round_: Round, salt: int | str

@@ -59,6 +59,7 @@ def evaluate(
     source: Annotated[
         str | None, Option(metavar="MODEL", help="Craft on this model instead (transfer).")
     ] = None,
+    source_weights: Annotated[str | None, Option(help="As --weights, for the source.")] = None,
     save_images: Annotated[
         bool, Option("--save-images", help="Write PNG files that still fool the model.")
     ] = False,
@@ -78,7 +79,7 @@ def evaluate(
 ) -> None:
     """Attack a model on a data set, and write a run folder with a report."""
     options, gates = _flattened(locals()), require or []
-    del options["require"]
+    del options["require"], options["source_weights"]
     parse_norm(norm)  # what can be refused without torch is refused at once
     budgets = [] if eps is None else parse_budgets(eps)
     if budgets and "bounds" not in model_options and attack.lower() != "gradient":
@@ -88,6 +89,8 @@ def evaluate(
 
         options["eps"] = budgets + [parse_requirement(gate).eps for gate in gates]
     with long_job():
+        if source and source_weights:
+            options["source"] = brittle.load_model(source, weights=source_weights)
         result = brittle.evaluate(**options)
     show_result(result)
     conclude([result.meets(gate) for gate in gates])

@@ -22,9 +22,15 @@ def split_folders(root: Path) -> tuple[Path | None, Path | None]:
     train = next((folders[name] for name in _TRAINING if name in folders), None)
     held_out = next((folders[name] for name in _HELD_OUT if name in folders), None)
     # "train" may just as well be a class, beside "bus" and "car".
-    is_split = bool(train and held_out) or folders.keys() <= {*_TRAINING, *_HELD_OUT}
-    holds_classes = any(e.is_dir() for e in _entries(train or held_out or root))
-    return (train, held_out) if is_split and holds_classes else (None, None)
+    if not (train and held_out) and not folders.keys() <= {*_TRAINING, *_HELD_OUT}:
+        return None, None
+    if train and held_out and _holds_classes(train) and not _holds_classes(held_out):
+        return train, None  # a competition's test folder, which has no labels
+    return train, held_out
+
+
+def _holds_classes(folder: Path) -> bool:
+    return any(entry.is_dir() for entry in _entries(folder))
 
 
 def open_folder(root: Path) -> Samples:

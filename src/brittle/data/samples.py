@@ -99,9 +99,8 @@ class Samples:
             raise BrittleError(f"The limit is {limit}. Use 1 or more.")
         if limit is None or limit >= len(self):
             return self
-        # Each class's first image comes first, so that none is left out while there is room.
         ranked = sorted(
-            (rank / len(group), turn, position)
+            ((rank + 0.5) / len(group), turn, position)
             for turn, group in enumerate(self.by_class(seed))
             for rank, position in enumerate(group)
         )

@@ -126,7 +126,8 @@ def _find_column(path: Path, belongs: Callable[[str], bool]) -> tuple[int, list[
         rows = max(map(split, "\t;,|"), key=fit)
     except csv.Error as error:
         raise BrittleError(f"{path} is not a CSV file ({error}). Check its quotes.") from None
-    places = Counter(i for _, cells in rows for i, cell in enumerate(cells) if belongs(cell))
+    distinct = {(i, cell) for _, cells in rows for i, cell in enumerate(cells) if belongs(cell)}
+    places = Counter(i for i, _ in distinct)
     if not places:
         return 0, [], []
     column = max(sorted(places), key=places.__getitem__)

@@ -153,6 +153,7 @@ def about_attacks(run: Run, control_positions: Sequence[int], diameter: float) -
             message=f"Only {names} was used, which is known to make models look more robust than "
             "they are.",
             advice=_USE_AUTO,
+            blocks_gate=all(attack.label == "noise" or not attack.bounded for attack in counted),
         )
     if _is_no_better_than_noise(run, control_positions):
         yield Finding(

@@ -16,6 +16,7 @@ from brittle.evaluation.provenance import Cost
 from brittle.evaluation.subject import Subject
 from brittle.evaluation.survey import Aim, Survey, survey
 from brittle.evaluation.sweep import Bench, Sweep
+from brittle.models.model import Model
 from brittle.randomness import private_state
 from brittle.results.curves import Tally
 from brittle.results.schema import ImageRecord, Settings
@@ -36,6 +37,7 @@ class Job:
     attacks: list[Attack]
     aim: Aim
     settings: Settings
+    source: Model | None = None
 
     def survey(self, positions: Sequence[int], *, gradient: bool) -> Survey:
         aim = self.aim[torch.tensor(positions)]

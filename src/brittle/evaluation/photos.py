@@ -26,8 +26,8 @@ from brittle.results.store import Pixels
 from brittle.threats import Threat
 
 MOST_PHOTO_PIXELS = 50_000_000  # the attack holds some twenty float copies
-# A lead, as a share of the usual spread of logits, that survives another library's resize.
-_CUSHION = 0.01
+# A lead, as a share of the logits' scale, that survives another library's resize.
+_CUSHION = 0.02
 
 
 class ThroughPreprocessing(nn.Module):

@@ -38,6 +38,7 @@ class Request:
             self.attacks,
             aim,
             self.settings.model_copy(update=settled),
+            source,
         )
         if job.settings.eps is None and (job.settings.pointwise or not can_minimise(self.attacks)):
             grid = {"eps": suitable_budgets(job)}

@@ -75,7 +75,12 @@ def _manifest(job: Job, model: ModelInfo, how: Execution) -> Manifest:
     aims = [aim.tolist() for aim in (job.aim.labels, job.aim.targets) if aim is not None]
     identity = {
         "brittle's version": version("brittle"),
-        "model": [model.digest, digest(repr(model.classes).encode())],
+        "model": [
+            model.digest,
+            digest(repr(model.classes).encode()),
+            job.subject.model.code_digest(),
+        ],
+        "source model": job.source and [job.source.digest(), job.source.code_digest()],
         "data": job.subject.samples.digest(),
         **job.settings.model_dump(mode="json"),
         "labels or targets": digest(repr(aims).encode()),
@@ -166,7 +171,7 @@ def _notes(job: Job, tally: Tally) -> list[str]:
         notes.append(
             f"{len(samples.skipped)} unreadable files were skipped; the result lists them."
         )
-    if job.bench.trusted.output != "logits":
+    if job.bench.trusted.probabilities:
         notes.append("The model returns probabilities; they were turned back into logits.")
     if settings.effort == "quick":
         notes.append("Quick effort is for a first look: it leaves more images standing.")

@@ -19,7 +19,7 @@ from brittle.models.preflight import Examined, examine, sample_size
 from brittle.names import printable
 from brittle.progress import Reporter
 from brittle.randomness import private_state
-from brittle.results.schema import DataInfo, ModelInfo
+from brittle.results.schema import PER_IMAGE, DataInfo, ModelInfo
 
 Target = int | str | Sequence[int | str] | Tensor | None
 LEAST_LIKELY = "least-likely"
@@ -76,7 +76,7 @@ def resolve_aim(
         return Aim(labels, torch.full((len(keys),), index)), classes.short_names[index]
     named = isinstance(target, Sequence) and all(isinstance(name, str) for name in target)
     each = class_indices([*map(classes.require, target)] if named else target, given, "targets")
-    return Aim(labels, torch.tensor([classes.require(each[key]) for key in keys])), "one per image"
+    return Aim(labels, torch.tensor([classes.require(each[key]) for key in keys])), PER_IMAGE
 
 
 @contextmanager

@@ -9,16 +9,14 @@ from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import CheckpointError
 
 from brittle.errors import BrittleError
 from brittle.models.surrogate import Kind, LastSquash, Surrogate
 from brittle.randomness import image_keys, signs
 
-# How the scores come out: as logits, from a softmax or sigmoid that can be undone exactly,
-# or as probabilities of unknown origin.
-Output = Literal["logits", "squashed", "probabilities"]
 # What stands in for the gradient when the model's own is dead.
-Repair = Literal["none", "straight-through", "bridge", "estimate"]
+Repair = Literal["none", "switched-on", "straight-through", "bridge", "estimate"]
 # The loss of each row in a slice of the input, from that slice's logits.
 SliceLoss = Callable[[Tensor, slice], Tensor]
 
@@ -35,6 +33,7 @@ class Meter:
     forwards: int = 0
     backwards: int = 0
     seconds: float = 0.0
+    can_blur: bool = True
     activations: set[Kind] = field(default_factory=set)  # those that `Surrogate` has found
 
 
@@ -45,12 +44,13 @@ class Classifier:
     device: torch.device
     dtype: torch.dtype = torch.float32
     span: float = 1.0
-    output: Output = "logits"
+    probabilities: bool = False  # whether the scores are those, and not logits
+    masks: bool = False  # whether it rules classes out with a logit such as -1e9
     repair: Repair = "none"
     differentiable: bool = True  # False if the module cannot even be given a tensor with a graph
     draws: int = 1  # above 1, the model is random and its logits are averaged
     jitter: float = 0.0  # how far a random model's logits stray from one draw to the next
-    scale: float = 0.0  # the usual distance between the highest and the lowest logit
+    scale: float = 0.0  # a few times the usual lead of the best class
     channels_last: bool = False
     autocast: torch.dtype | None = None
     meter: Meter = field(default_factory=Meter)
@@ -62,12 +62,11 @@ class Classifier:
 
     def safety_margin(self, logits: Tensor) -> Tensor:
         """For each row, a lead that rounding differences between batch sizes cannot undo."""
-        rounding = torch.finfo(self.autocast or self.dtype).eps
-        if logits.is_cuda and torch.backends.cudnn.allow_tf32 and self.dtype == torch.float32:
-            rounding = max(rounding, 2.0**-11)  # convolutions then keep a 10-bit mantissa
-        lowest, highest = logits.amin(1), logits.amax(1)
-        spread = (highest - lowest).clamp_min(self.scale)
-        return 1e-5 * spread + 2 * rounding * highest.maximum(-lowest).clamp_min(self.scale)
+        top = logits.topk(2).values  # only these compete; a NaN sorts first
+        rounding, inner = torch.finfo(self.autocast or self.dtype).eps, 2e-5
+        if logits.is_cuda and torch.backends.cudnn.allow_tf32:
+            inner = 2.0**-10  # convolutions then keep a 10-bit mantissa
+        return inner * self.scale + 2 * rounding * top.abs().amax(1).clamp_min(self.scale)
 
     def scores(self, x: Tensor) -> Tensor:
         """The module's own output for one batch, as [N, scores]."""
@@ -82,19 +81,27 @@ class Classifier:
 
     def draw(self, x: Tensor) -> Tensor:
         """Logits for one batch, with at least two columns."""
-        if self.output == "squashed":
+        if self.probabilities:
             with LastSquash() as squash:
                 scores = self.scores(x)
-            assert squash.before is not None
-            # The zero term keeps backward hooks on the module's output firing.
-            logits = squash.before.reshape(scores.shape) + 0 * scores
+            logits = squash.undo(scores)
         else:
             logits = self.scores(x)
-        if self.output == "probabilities":
-            tiny = torch.finfo(logits.dtype).tiny
-            rest = (1 - logits + tiny).log() if logits.shape[1] == 1 else 0
-            logits = (logits + tiny).log() - rest
-        return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], 1)
+        if logits.shape[1] == 1:
+            return torch.cat([torch.zeros_like(logits), logits], 1)
+        return self._unmasked(logits) if self.masks else logits
+
+    def ruled_out(self, logits: Tensor) -> Tensor:
+        """The classes that are too far behind to have got there by anything but a mask."""
+        top = logits.topk(2).values
+        far = logits < top[:, 1:] - max(5000, 1000 * self.scale)
+        return far | (logits == -torch.inf)
+
+    def _unmasked(self, logits: Tensor) -> Tensor:
+        """Ruled-out classes come just last, where they upset no loss."""
+        out = self.ruled_out(logits)
+        lowest = logits.detach().masked_fill(out, torch.inf).amin(1, keepdim=True)
+        return torch.where(out, lowest - max(self.scale, 1.0), logits)
 
     def logits(self, x: Tensor) -> Tensor:
         """Logits for any number of images, with no graph."""
@@ -145,9 +152,22 @@ class Classifier:
         if loss is None:
             with torch.no_grad():
                 return self.draw(x[part]), x[:0]
+        if blur is not None and self.meter.can_blur:
+            try:
+                return self._gradient(x, part, loss, blur)
+            except CheckpointError:  # its second forward pass would not be blurred
+                self.meter.can_blur = False
+                self.meter.activations.clear()
+        return self._gradient(x, part, loss, None)
+
+    def _gradient(
+        self, x: Tensor, part: slice, loss: SliceLoss, blur: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         pixels = x[part].detach().requires_grad_()
         surrogate = Surrogate(
-            None if blur is None else blur[part], pixels if self.repair == "bridge" else None
+            None if blur is None else blur[part],
+            bridge=pixels if self.repair == "bridge" else None,
+            switch_on=self.repair == "switched-on",
         )
         with torch.enable_grad():
             with nullcontext() if blur is None and self.repair == "none" else surrogate:

@@ -31,7 +31,7 @@ def call_factory(path: Path, name: str) -> nn.Module:
         net = factory if isinstance(factory, nn.Module) else factory()
     except BrittleError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script's exit must not become ours
         raise BrittleError(
             f"{path}:{name} failed ({gist(error)}). It has to build the model with no arguments."
         ) from error

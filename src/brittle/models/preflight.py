@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from brittle.errors import BrittleError, gist
 from brittle.goals import Goal, log_odds
-from brittle.models.classifier import Classifier, Meter, Output, Repair
+from brittle.models.classifier import Classifier, Meter, Repair
 from brittle.models.model import Model
 from brittle.models.surrogate import LastSquash
 from brittle.models.tuning import FoldFinder, Pair, tuned_copy
@@ -22,7 +22,7 @@ _DRAWS_PER_GRADIENT = 8
 # On a CPU, batches run fastest while their activations are few enough to be reused from the heap.
 _CPU_BATCH_BYTES = 200 * 2**20
 _MOST_IN_A_BATCH = 512
-_REPAIRS: tuple[Repair, ...] = ("none", "straight-through", "bridge")
+_REPAIRS: tuple[Repair, ...] = ("none", "straight-through", "switched-on", "bridge")
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,11 @@ def examine(
     x, state = sample.flatten(1), _generator_state(sample.device)
     with FoldFinder(model) as finder, LastSquash() as squash, torch.no_grad():
         scores = _first_scores(trusted, x)
-    trusted = replace(trusted, output=_output_kind(trusted, x, scores, squash.before, model))
-    logits = trusted.logits(x) if trusted.output != "logits" or scores.shape[1] == 1 else scores
-    trusted, depends_on_batch = replace(trusted, scale=_usual_spread(logits)), False
+    trusted = replace(trusted, probabilities=_are_probabilities(trusted, x, scores, squash, model))
+    logits = trusted.logits(x) if trusted.probabilities or scores.shape[1] == 1 else scores
+    trusted, depends_on_batch = replace(trusted, scale=_logit_scale(logits)), False
+    if trusted.ruled_out(logits).any():
+        logits = (trusted := replace(trusted, masks=True)).logits(x)
     if _generator_state(sample.device) != state or not _same(trusted, x[:1], logits[:1]):
         if not all(_same(trusted, x, logits) for _ in range(8)):
             spread = torch.stack([trusted.logits(x) for _ in range(_DRAWS_PER_GRADIENT)]).std(0)
@@ -98,33 +100,31 @@ def _first_scores(classifier: Classifier, x: Tensor) -> Tensor:
         ) from error
 
 
-def _output_kind(
-    classifier: Classifier, x: Tensor, scores: Tensor, before: Tensor | None, model: Model
-) -> Output:
+def _are_probabilities(
+    classifier: Classifier, x: Tensor, scores: Tensor, squash: LastSquash, model: Model
+) -> bool:
     def in_unit_range(values: Tensor) -> bool:
         return not ((values < 0) | (values > 1)).any()
 
     if not in_unit_range(scores) or not scores.isfinite().any():
-        return "logits"
-    if before is not None and before.numel() == scores.numel():
-        inner = before.reshape(scores.shape).to(scores)
-        for squashed in (inner.softmax(1), inner.sigmoid()):
-            if torch.allclose(squashed, scores, atol=1e-2, equal_nan=True):
-                return "squashed"
+        return False
+    if squash.source_of(scores)[1].any():
+        return True
     if scores.shape[1] > 1:
-        return "logits" if ((scores.sum(1) - 1).abs() > 1e-2).any() else "probabilities"
+        return not ((scores.sum(1) - 1).abs() > 1e-2).any()
     # One score from 0 to 1 may be a logit by chance, but hardly on these images as well.
     low, high = model.bounds
     noise = signs(image_keys(x[:1], 0) + torch.arange(16, device=x.device).int(), x.shape[1])
     extremes = torch.cat([noise, noise[:1].abs(), -noise[:1].abs()]).to(x)
     others = classifier.logits((low + high) / 2 + extremes * (high - low) / 2)[:, 1]
-    return "probabilities" if in_unit_range(others) else "logits"
+    return in_unit_range(others)
 
 
-def _usual_spread(logits: Tensor) -> float:
+def _logit_scale(logits: Tensor) -> float:
     """Rounded to a power of 4, so that another sample nearly always gives the same."""
-    spread = float((logits.amax(1) - logits.amin(1)).nan_to_num(torch.nan, torch.nan).nanmean())
-    return 4.0 ** math.floor(math.log(spread, 4)) if spread > 0 else 0.0
+    first, second = logits.topk(2).values.unbind(1)
+    lead = float((first - second).nan_to_num(torch.nan, torch.nan).nanmean())
+    return 4.0 ** math.ceil(math.log(lead, 4)) if lead > 0 else 0.0
 
 
 def _generator_state(device: torch.device) -> tuple[Any, ...]:
@@ -136,7 +136,7 @@ def _generator_state(device: torch.device) -> tuple[Any, ...]:
 
 
 def _agree(logits: Tensor, expected: Tensor, classifier: Classifier) -> bool:
-    tolerance = 10 * classifier.safety_margin(expected)[:, None]
+    tolerance = 10 * classifier.safety_margin(expected)[:, None] + 1e-5 * expected.abs()
     same_gaps = (logits.isfinite() == expected.isfinite()).all()
     return bool(same_gaps and not ((logits - expected).abs() > tolerance).any())
 
@@ -193,7 +193,8 @@ def _with_gradients(trusted: Classifier, x: Tensor, logits: Tensor) -> tuple[Cla
         try:
             _, has_gradient, saved_bytes = _gradient_check(attempt, x, logits)
         except (RuntimeError, TypeError):  # such as a call of .numpy() on the input
-            trusted = replace(trusted, differentiable=repair == "none" and trusted.differentiable)
+            if repair == "straight-through":
+                trusted = replace(trusted, differentiable=False)
             continue
         if has_gradient:
             return attempt, saved_bytes

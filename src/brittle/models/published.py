@@ -83,10 +83,14 @@ def load_torchvision(name: str, weights: Weights) -> Model:
         raise unknown(f"version of {architecture}", version, versions)
     classes = chosen.meta["categories"]
     if weights:
-        net = models.get_model(architecture)
+        options = {}
+        if architecture in ("googlenet", "inception_v3"):  # as torchvision builds them for weights
+            has_aux = any(key.lower().startswith("aux") for key in weights[0])
+            options = {"transform_input": True, "aux_logits": has_aux, "init_weights": False}
+        net = models.get_model(architecture, **options)
         head = weights[0].get(next(reversed(net.state_dict())))  # the last layer's bias
         if head is not None and len(head) != len(classes):
-            net, classes = models.get_model(architecture, num_classes=len(head)), None
+            net, classes = models.get_model(architecture, num_classes=len(head), **options), None
         load_strictly(net, *weights)
     else:
         try:

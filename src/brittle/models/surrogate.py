@@ -42,18 +42,24 @@ class Surrogate(TorchFunctionMode):
 
     `blur` has one value per image. With `bridge`, the pixels, the model is taken to cut the
     graph before its first layer (JPEG, a median filter, a cast to integers), and that layer's
-    input is tied straight to them.
+    input is tied straight to them. With `switch_on`, a `no_grad` inside the model is overruled.
     """
 
-    def __init__(self, blur: Tensor | None, bridge: Tensor | None = None) -> None:
+    def __init__(self, blur: Tensor | None, bridge: Tensor | None, switch_on: bool) -> None:
         super().__init__()
-        self.blur, self.bridge = blur, bridge
+        self.blur, self.bridge, self.switch_on = blur, bridge, switch_on
         self.kinds: set[Kind] = set()  # of the activations that it has blurred
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        options = kwargs or {}
+        # The calls that switch gradients off and on come through here too, with no tensor.
+        if self.switch_on and args and isinstance(args[0], Tensor | list | tuple):
+            with torch.enable_grad():
+                return self._run(func, args, kwargs or {})
+        return self._run(func, args, kwargs or {})
+
+    def _run(self, func: Any, args: Any, options: dict[str, Any]) -> Any:
         z = args[0] if args else None
         if not isinstance(z, Tensor) or not z.is_floating_point() or not torch.is_grad_enabled():
             return func(*args, **options)
@@ -99,11 +105,30 @@ def call_name(func: Any) -> str:
 class LastSquash(TorchFunctionMode):
     """Remembers the input of the latest softmax or sigmoid, which no saturation has touched."""
 
-    before: Tensor | None = None
+    _latest: tuple[Tensor, Tensor] | None = None
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if args and call_name(func) in ("softmax", "sigmoid"):
-            self.before = args[0].clone()
-        return func(*args, **(kwargs or {}))
+        before = args[0].clone() if args and call_name(func) in ("softmax", "sigmoid") else None
+        after = func(*args, **(kwargs or {}))
+        if before is not None:
+            self._latest = before, after.detach().clone()
+        return after
+
+    def source_of(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The input, and for each row whether `scores` are bit for bit what came of it.
+
+        They are not in an average of several softmaxes, however well those agree.
+        """
+        if self._latest is None or self._latest[0].numel() != scores.numel():
+            return scores, torch.zeros_like(scores[:, :1], dtype=torch.bool)
+        before, after = (tensor.reshape(scores.shape).to(scores) for tensor in self._latest)
+        return before, (after == scores).all(1, keepdim=True)
+
+    def undo(self, scores: Tensor) -> Tensor:
+        """Logits for these probabilities: the originals if they were seen, else logarithms."""
+        before, is_source = self.source_of(scores)
+        tiny = torch.finfo(scores.dtype).tiny
+        rest = (1 - scores + tiny).log() if scores.shape[1] == 1 else 0
+        return torch.where(is_source, before, (scores + tiny).log() - rest)

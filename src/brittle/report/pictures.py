@@ -2,6 +2,7 @@
 
 import base64
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -44,7 +45,7 @@ def as_picture(pixels: Pixels, largest: int, smooth: bool = True) -> Image.Image
 def data_url(pixels: Pixels, largest: int, most_bytes: int, smooth: bool = True) -> str:
     """As good a picture as fits in `most_bytes`."""
     picture = as_picture(pixels, largest, smooth)
-    exact = [{"lossless": True}] if max(picture.size) <= _EXACT_UP_TO else []
+    exact: list[dict[str, Any]] = [{"lossless": True}] if max(picture.size) <= _EXACT_UP_TO else []
     lossy = [{"quality": quality} for quality in (92, 75, 40, 10, 0)[not smooth :]]
     for options in (*exact, *lossy):
         picture.save(buffer := io.BytesIO(), "WEBP", method=1, **options)

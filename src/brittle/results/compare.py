@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import and_
 
 from brittle.errors import BrittleError
 from brittle.results.curves import Tally
 from brittle.results.intervals import paired_interval
-from brittle.results.schema import Run
+from brittle.results.schema import PER_IMAGE, Run
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def compare_runs(
     for eps in shared:
         before = Tally.of(runs[0]).correct(eps)
         for name, run in zip(names[1:], runs[1:], strict=True):
-            pairs = list(zip(before, Tally.of(run).correct(eps), strict=True))
+            after = map(and_, Tally.of(run).correct(eps), _same_truth(runs[0], run))
+            pairs = list(zip(before, after, strict=True))
             gained, lost = pairs.count((False, True)), pairs.count((True, False))
             differences.append(Difference(name, eps, sum(before), gained, lost, len(pairs)))
     notes = [
@@ -64,9 +66,9 @@ def compare_runs(
         for finding in run.findings
     ]
     if len({(repr(run.settings.attacks), run.settings.source) for run in runs}) > 1:
-        notes.insert(
-            0, "The runs used different attacks, which may explain some of the difference."
-        )
+        notes.insert(0, "The runs used different attacks, which may explain a difference.")
+    if not runs[0].data.labelled:
+        notes.append(f"There are no labels, so the clean answers of {names[0]} count as right.")
     return Comparison(list(names), list(runs), shared, differences, notes)
 
 
@@ -75,6 +77,14 @@ def was_measured(run: Run, eps: float) -> bool:
     if budgets is None or (eps == 0 and run.kind == "evaluate"):
         return True
     return any(math.isclose(eps, budget, rel_tol=1e-6) for budget in budgets)
+
+
+def _same_truth(first: Run, run: Run) -> list[bool]:
+    """Without labels each run is right by its own lights, so the first one's have to decide."""
+    if first.data.labelled:
+        return [True] * len(run.images)
+    pairs = zip(first.images, run.images, strict=True)
+    return [first.model.classes[a.label] == run.model.classes[b.label] for a, b in pairs]
 
 
 def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> None:
@@ -89,8 +99,8 @@ def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> Non
     for aspect, theirs in _threat(run).items():
         if theirs != (ours := _threat(first)[aspect]):
             raise BrittleError(
-                f"{first_name} and {name} face different threats: the {aspect} is {ours} in one "
-                f"and {theirs} in the other. Evaluate both with the same settings."
+                f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.40} in one "
+                f"and {theirs!s:.40} in the other. Evaluate both with the same settings."
             )
 
 
@@ -100,6 +110,7 @@ def _threat(run: Run) -> dict[str, object]:
         "norm": settings.norm,
         "pixel range": list(settings.bounds),
         "target": settings.target,
+        "list of targets": settings.target == PER_IMAGE and [i.target for i in run.images],
         "kind of curve": "pointwise" if Tally.of(run).pointwise else "worst case",
         "meaning of ε": "a budget" if any(a.bounded for a in settings.attacks) else "a step size",
         # Only in L∞ does a budget mean the same at another resolution.

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 FORMAT = 1
+PER_IMAGE = "one per image"  # as a run's target
 
 
 class Point(BaseModel):

@@ -115,7 +115,8 @@ class Threat(ABC):
 
     def from_levels(self, levels: Tensor) -> Tensor:
         """The pixel values that reading these 8-bit levels from a file gives."""
-        return levels / 255 * self.span + self.low
+        # By a tensor, since CUDA would multiply by a plain number's rounded reciprocal.
+        return levels / torch.full((), 255.0, device=levels.device) * self.span + self.low
 
     def grid_budget(self, eps: Tensor) -> Tensor:
         """The smallest budget from `eps` upwards that an 8-bit file can use in full."""
