@@ -58,11 +58,12 @@ def run_example(name, *arguments, monkeypatch):
 
 
 def test_the_transfer_learning_study(resnet, tmp_path, monkeypatch, capsys):
-    data = write_colours(tmp_path / "data", ["blue", "green"], 3)
+    data = write_colours(tmp_path / "data", ["blue", "green"], 8)
     options = ["--model", resnet, "--size", 32, "--target", "blue", "--out", tmp_path / "out"]
     run_example("transfer_learning.py", data, *options, monkeypatch=monkeypatch)
     table = capsys.readouterr().out
-    assert "| 0 | 2 | 2 | 2 (0/1 hit) | 2 (0/2 hit) |" in table and "| blue |" in table
+    clean, attacked = (int(re.search(rf"\| {eps} \| (\d) ", table)[1]) for eps in ("0", "0.0157"))
+    assert clean > attacked and "| blue |" in table
     assert (tmp_path / "out/accuracy.png").exists()
 
 

@@ -44,7 +44,7 @@ class Reporter:
             left = (now - began) * (total - count) / max(1, count - done)
             status = f"{count:,}/{total:,}, about {timedelta(seconds=round(left))} left"
             bar.update(row, completed=count, description=status)
-            if not self._live and now - last_line > _SECONDS_BETWEEN_LINES:
+            if not self._live and count < total and now - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = now
                 self.say(f"{title}: {status}")
 

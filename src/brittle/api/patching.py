@@ -14,7 +14,7 @@ from brittle.data.labels import LabelMap
 from brittle.data.sources import Data, open_parts
 from brittle.errors import BrittleError, unknown
 from brittle.evaluation import findings
-from brittle.evaluation.patching import random_like, train_patch, try_patches
+from brittle.evaluation.patching import Trials, random_like, train_patch
 from brittle.evaluation.provenance import Cost, provenance
 from brittle.evaluation.subject import isolated, open_subject
 from brittle.files import PathLike, require_free
@@ -81,8 +81,8 @@ def patch(
         repeats = max(1, min(8, _TRIALS // len(unseen.samples)))
         with writing_to(folder, Workers()):
             learnt = train_patch(seen, recipe, index, threat, seed, folder, reporter)
-            patches = [learnt, random_like(learnt, seed)]
-            trials = try_patches(unseen, aim, patches, areas, repeats, threat, seed, reporter)
+            trials = Trials(unseen, [learnt, random_like(learnt, seed)], areas, threat)
+            trials.run(aim, repeats, seed, reporter)
             described = AttackInfo(
                 label="patch", settings={k: str(v) for k, v in vars(recipe).items()}
             )

@@ -1,7 +1,6 @@
 """Training a patch on some images, and scoring its saved file on others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from brittle.attacks.oracle import Rows
 from brittle.attacks.patch import PatchTraining, place
 from brittle.data.decode import encode_png
 from brittle.data.preprocessing import to_levels
@@ -17,7 +17,7 @@ from brittle.evaluation.exhibits import picture, viewable
 from brittle.evaluation.job import clean_records
 from brittle.evaluation.subject import Subject
 from brittle.evaluation.survey import Aim, survey
-from brittle.evaluation.verifier import judge
+from brittle.evaluation.verifier import classes_by_row, judge
 from brittle.files import write_whole
 from brittle.progress import Reporter
 from brittle.randomness import fork, shuffled, uniform
@@ -26,7 +26,7 @@ from brittle.results.store import PATCH, Pixels
 from brittle.threats import Threat
 
 _CACHED_BYTES = 2**29
-_PICTURES = 5
+_PICTURES = 6
 
 
 def train_patch(
@@ -63,73 +63,49 @@ def random_like(patch: Tensor, seed: int) -> Tensor:
     return torch.cat([uniform(key, patch[:-1].numel()).view_as(patch[:-1]), patch[-1:]])
 
 
-@dataclass
 class Trials:
-    """One record per image and placement, with one outcome per patch."""
+    """One record per image and placement, with one outcome per patch.
 
-    records: list[ImageRecord]
-    pictures: list[Picture]
-    pairs: list[tuple[Pixels, Pixels]]
+    Every patch gets the same placements, which training has not used. The first is pictured.
+    """
 
+    def __init__(
+        self, subject: Subject, patches: Sequence[Tensor], areas: Sequence[float], threat: Threat
+    ) -> None:
+        self.subject, self.patches, self.areas, self.threat = subject, patches, areas, threat
+        self.records: list[ImageRecord] = []
+        self.pictures: list[Picture] = []
+        self.pairs: list[tuple[Pixels, Pixels]] = []
 
-def try_patches(
-    subject: Subject,
-    aim: Aim,
-    patches: Sequence[Tensor],
-    areas: Sequence[float],
-    repeats: int,
-    threat: Threat,
-    seed: int,
-    reporter: Reporter,
-) -> Trials:
-    """Every patch gets the same placements, none of which training has used."""
-    model, trials = subject.examined.trusted, Trials([], [], [])
-    order = subject.samples.across_classes(len(subject.samples), seed)
-    step = model.meter.batch_size
-    with reporter.task("Testing the patch", len(order)) as update:
-        for start in range(0, len(order), step):
-            positions = order[start : start + step]
-            x, chosen = subject.pixels(positions), aim[torch.tensor(positions)]
-            clean = survey(subject.examined.fast, model, x, chosen, seed, gradient=False)
-            rows = clean.rows[clean.eligible].at(torch.inf)
-            for repeat in range(repeats):
-                first = len(trials.records)
-                trials.records += clean_records(subject, positions, clean)
-                numbers = (first + rows.image).tolist()
-                keys = fork(rows.key, "test", repeat)
-                for patch in patches if numbers else []:
-                    shown = 0 if repeat or patch is not patches[0] else _room_for_pictures(trials)
-                    outcomes = [Outcome(classes=[], sizes=None) for _ in numbers]
-                    for area in areas:
-                        placed = _placed(patch, rows.origin, area, keys, threat, model.image_shape)
-                        verdict = judge(model, threat, rows, placed)
-                        classes = verdict.predicted.where(verdict.answered, -1).tolist()
-                        for outcome, guess in zip(outcomes, classes, strict=True):
-                            outcome.classes = [
-                                *(outcome.classes or []),
-                                guess if guess >= 0 else None,
-                            ]
-                        for row, number in enumerate(numbers[:shown]):
-                            trials.pictures.append(picture(number, area, verdict[row : row + 1]))
-                            pair = viewable(
-                                threat, model.image_shape, rows.origin[row], placed[row]
-                            )
-                            trials.pairs.append(pair)
-                    for number, outcome in zip(numbers, outcomes, strict=True):
-                        trials.records[number].outcomes.append(outcome)
-            update(start + len(positions))
-    return trials
+    def run(self, aim: Aim, repeats: int, seed: int, reporter: Reporter) -> None:
+        subject, model = self.subject, self.subject.examined.trusted
+        order = subject.samples.across_classes(len(subject.samples), seed)
+        with reporter.task("Testing the patch", len(order)) as update:
+            for start in range(0, len(order), step := model.meter.batch_size):
+                positions = order[start : start + step]
+                x, chosen = subject.pixels(positions), aim[torch.tensor(positions)]
+                clean = survey(subject.examined.fast, model, x, chosen, seed, gradient=False)
+                rows = clean.rows[clean.eligible].at(torch.inf)
+                for repeat in range(repeats):
+                    numbers = (len(self.records) + rows.image).tolist()
+                    self.records += clean_records(subject, positions, clean)
+                    for patch in self.patches if numbers else []:
+                        is_shown = repeat == 0 and patch is self.patches[0]
+                        self._try(patch, rows, fork(rows.key, "test", repeat), numbers, is_shown)
+                update(start + len(positions))
 
-
-def _room_for_pictures(trials: Trials) -> int:
-    return _PICTURES - len({item.image for item in trials.pictures})
-
-
-def _placed(
-    patch: Tensor, x: Tensor, area: float, keys: Tensor, threat: Threat, shape: tuple[int, ...]
-) -> Tensor:
-    if area == 0:
-        return x
-    return place(
-        patch.to(x), x.view(-1, *shape), x.new_full((len(x),), area), keys, threat
-    ).flatten(1)
+    def _try(
+        self, patch: Tensor, rows: Rows, keys: Tensor, numbers: list[int], is_shown: bool
+    ) -> None:
+        model, columns = self.subject.examined.trusted, []
+        images = rows.origin.view(-1, *model.image_shape)
+        room = is_shown * (_PICTURES - len(self.pictures) // len(self.areas))
+        for area in self.areas:
+            sizes = torch.full_like(rows.eps, area)
+            x = place(patch.to(images), images, sizes, keys, self.threat) if area else images
+            columns.append(verdict := judge(model, self.threat, rows, x.flatten(1)))
+            for row, number in enumerate(numbers[:room]):
+                self.pictures.append(picture(number, area, verdict[row : row + 1]))
+                self.pairs.append(viewable(self.threat, model.image_shape, images[row], x[row]))
+        for number, classes in zip(numbers, classes_by_row(columns), strict=True):
+            self.records[number].outcomes.append(Outcome(classes=classes))

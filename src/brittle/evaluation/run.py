@@ -24,6 +24,7 @@ from brittle.workers import Workers
 _BATCHES_AT_ONCE = 4
 _MOST_AT_ONCE = 512
 _LEAST_CONTROL_SAMPLE = 48
+_PICTURES = 6
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def _manifest(job: Job, model: ModelInfo, how: Execution) -> Manifest:
 
 def _at_once(job: Job) -> int:
     batch_size = job.bench.trusted.meter.batch_size
+    if job.settings.eps is None:  # no image drops out early, and each is much work to lose
+        return batch_size
     return max(batch_size, min(_BATCHES_AT_ONCE * batch_size, _MOST_AT_ONCE))
 
 
@@ -128,8 +131,7 @@ def _assemble(job: Job, model: ModelInfo, parts: list[Part], setup: Cost, how: E
     control_positions = [place[key] for key in sample.keys]
     if _wants_control(run, how):
         run.control = noise_control(job, images, control_positions, thinned(budgets))
-    usual = 6 if how.for_report else max(1, min(6, len(images) // 64))
-    pictures = usual if how.pictures is None else how.pictures
+    pictures = _usual_pictures(run, how) if how.pictures is None else how.pictures
     shown = sorted({*thinned(budgets), tally.halfway() or budgets[0]})
     run.gallery = make_gallery(job, images, pictures, shown, how.folder)
     troubles = sum((Counter(part.troubles) for part in parts), Counter[str]())
@@ -150,6 +152,15 @@ def _budgets_to_show(tally: Tally) -> list[float]:
     if not found:
         return [0.0]
     return even_grid(found[int(0.98 * len(found))], tally.settings.norm, tally.settings.bounds)
+
+
+def _usual_pictures(run: Run, how: Execution) -> int:
+    """Without a report, few enough to add little to a short run.
+
+    A pointwise run has attacked every image at every budget already.
+    """
+    least = 0 if run.settings.pointwise else 1
+    return _PICTURES if how.for_report else max(least, min(_PICTURES, len(run.images) // 64))
 
 
 def _wants_control(run: Run, how: Execution) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 from brittle.attacks import Attack, MinimalAttack
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.evaluation.survey import Survey
-from brittle.evaluation.verifier import Judgement, judge
+from brittle.evaluation.verifier import Judgement, classes_by_row, judge
 from brittle.models.classifier import Classifier
 from brittle.results.schema import Example, Outcome
 from brittle.threats import Threat
@@ -123,12 +123,10 @@ class Sweep:
             )
         ]
         if self.columns:
-            classes = torch.stack([c.predicted.where(c.answered, -1) for c in self.columns], 1)
-            sizes = torch.stack([c.distance.nan_to_num(0, 0) for c in self.columns], 1)
-            for outcome, row, reached in zip(
-                outcomes, classes.tolist(), sizes.tolist(), strict=True
-            ):
-                outcome.classes, outcome.sizes = [c if c >= 0 else None for c in row], reached
+            sizes = torch.stack([c.distance.nan_to_num(0, 0) for c in self.columns], 1).tolist()
+            classes = classes_by_row(self.columns)
+            for row, outcome in enumerate(outcomes):
+                outcome.classes, outcome.sizes = classes[row], sizes[row]
         return outcomes
 
     def troubles(self) -> Counter[str]:

@@ -1,5 +1,6 @@
 """The judge of every example. It trusts nothing that an attack says, and runs the user's model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -51,3 +52,9 @@ def judge(classifier: Classifier, threat: Threat, rows: Rows, x: Tensor) -> Judg
         predicted=predicted,
         confidence=shares.gather(1, predicted[:, None])[:, 0],
     )
+
+
+def classes_by_row(columns: Sequence[Judgement]) -> list[list[int | None]]:
+    """Each row's class in each of these verdicts; None where the model gave no finite answer."""
+    table = torch.stack([column.predicted.where(column.answered, -1) for column in columns], 1)
+    return [[index if index >= 0 else None for index in row] for row in table.tolist()]

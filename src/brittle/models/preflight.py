@@ -19,7 +19,7 @@ from brittle.models.tuning import FoldFinder, Pair, tuned_copy
 from brittle.randomness import image_keys, signs
 
 _DRAWS_PER_GRADIENT = 8
-# On a CPU, batches run fastest while their activations are few enough to be reused from the heap.
+# Of activations: about 9 photographs in a ResNet-18. Larger batches are no faster on a CPU.
 _CPU_BATCH_BYTES = 200 * 2**20
 _MOST_IN_A_BATCH = 512
 _REPAIRS: tuple[Repair, ...] = ("none", "straight-through", "switched-on", "bridge")
@@ -137,8 +137,9 @@ def _generator_state(device: torch.device) -> tuple[Any, ...]:
 
 def _agree(logits: Tensor, expected: Tensor, classifier: Classifier) -> bool:
     tolerance = 10 * classifier.safety_margin(expected)[:, None] + 1e-5 * expected.abs()
+    shift = (logits.amax(1) - expected.amax(1)).nan_to_num(0, 0, 0)[:, None]  # decides nothing
     same_gaps = (logits.isfinite() == expected.isfinite()).all()
-    return bool(same_gaps and not ((logits - expected).abs() > tolerance).any())
+    return bool(same_gaps and not ((logits - shift - expected).abs() > tolerance).any())
 
 
 def _same(classifier: Classifier, x: Tensor, expected: Tensor) -> bool:

@@ -99,8 +99,8 @@ def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> Non
     for aspect, theirs in _threat(run).items():
         if theirs != (ours := _threat(first)[aspect]):
             raise BrittleError(
-                f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.40} in one "
-                f"and {theirs!s:.40} in the other. Evaluate both with the same settings."
+                f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.40} "
+                f"in one and {theirs!s:.40} in the other. Evaluate both with the same settings."
             )
 
 
