@@ -53,7 +53,7 @@ def with_art(model, x, target, steps):
         verbose=False,
     )
     colours, _ = attack.generate(x.numpy(), np.eye(count)[[target] * len(x)])
-    return torch.cat([torch.from_numpy(colours), ours[-1:]])
+    return torch.cat([torch.from_numpy(colours).float(), ours[-1:]])
 
 
 def hit_rate(model, patch, x, target):
@@ -68,7 +68,7 @@ def hit_rate(model, patch, x, target):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--target", required=True)
-    arguments.add_argument("--steps", type=int, default=100, help="brittle's, of 8 images each")
+    arguments.add_argument("--steps", type=int, default=80, help="brittle's, of 8 images each")
     arguments.add_argument("--art-steps", type=int, default=150)
     options = arguments.parse_args()
     torch.manual_seed(0)
