@@ -227,7 +227,7 @@ def test_the_tuned_copy_is_dropped_if_folding_changes_the_logits():
         def __init__(self, shortcut):
             super().__init__()
             self.conv, self.norm, self.shortcut = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), shortcut
-            self.norm.running_mean += 1
+            self.norm.running_mean += torch.arange(4)
 
         def forward(self, x):
             features = self.conv(x)
