@@ -1,0 +1,32 @@
+"""Paths as they may be shared: with no user name, and nothing of this machine's layout."""
+
+import os
+import re
+from pathlib import Path
+
+from brittle.files import PathLike
+
+# What may stand before and after the path in a MODEL string or a flag: hf:DIR, --out=DIR, FILE.py:f
+_AROUND_A_PATH = re.compile(r"(hf:|--[\w-]+=)?(.*?)((?<=\.py):\w+)?", re.DOTALL)
+
+
+def shareable(path: PathLike) -> str:
+    """From the working folder or from home if it lies in one of them, or else its name alone."""
+    match = _AROUND_A_PATH.fullmatch(os.fspath(path))
+    assert match
+    before, middle, after = match.groups("")
+    return before + _without_whereabouts(middle) + after
+
+
+def _without_whereabouts(text: str) -> str:
+    home, here = Path.home(), Path.cwd()
+    whole = Path(os.path.normpath(here / text))
+    passes_home = home.name in Path(text).parts and whole.is_relative_to(home)
+    if not Path(text).is_absolute() and not passes_home:
+        return text
+    # Seen from the root, or from above home, a relative path would say as much as the whole one.
+    if whole.is_relative_to(here) and here not in home.parents:
+        return whole.relative_to(here).as_posix()
+    if whole.is_relative_to(home) and home.name:
+        return ("~" / whole.relative_to(home)).as_posix()
+    return whole.name
