@@ -12,11 +12,15 @@ from brittle.rows import Rowwise
 
 @dataclass
 class Goal(Rowwise):
-    """Leave `label` or, with a `target`, reach it. A `rival` is the wrong class to steer for."""
+    """Leave `label` or, with a `target`, reach it. A `rival` is the wrong class to steer for.
+
+    The class `reject` means "no answer": to leave the label, a wrong class has to beat both.
+    """
 
     label: Tensor
     target: Tensor | None = None
     rival: Tensor | None = None
+    reject: int | None = None
 
     @property
     def pivot(self) -> Tensor:
@@ -28,18 +32,37 @@ class Goal(Rowwise):
         return -1 if self.target is None else 1
 
     def untargeted(self) -> "Goal":
-        return Goal(self.label)
+        return Goal(self.label, reject=self.reject)
 
     def towards(self, rival: Tensor) -> "Goal":
         return replace(self, rival=rival)
 
+    def own(self, logits: Tensor) -> Tensor:
+        """The pivot's logit, or the reject class's where that is the higher one to beat."""
+        pivot = _pick(logits, self.pivot)
+        if self.reject is None or self.target is not None:
+            return pivot
+        both = torch.stack([pivot, logits[:, self.reject]], 1)
+        # The gradient pushes on both, since a reject score often just trails the best rival's.
+        heat = logits.detach().std(1, keepdim=True).clamp_min(1e-30)
+        soft = ((both.detach() / heat).softmax(1) * both).sum(1)
+        return both.detach().amax(1) + (soft - soft.detach())
+
     def others(self, logits: Tensor) -> Tensor:
-        """The logits with the pivot's put out of reach."""
-        return logits.scatter(1, self.pivot[:, None], -torch.inf)
+        """The logits with those of `own` put out of reach."""
+        others = logits.scatter(1, self.pivot[:, None], -torch.inf)
+        if self.reject is not None and self.target is None:
+            others[:, self.reject] = -torch.inf
+        return others
+
+    def best_rivals(self, scores: Tensor, most: int) -> Tensor:
+        """For each row, up to `most` of the wrong classes that score highest."""
+        count = scores.shape[1] - 1 - (self.reject is not None)
+        return self.others(scores).topk(min(most, count)).indices
 
     def lead(self, logits: Tensor) -> Tensor:
         """How far past success the logits are: negative while the goal is not met."""
-        return self.sign * (_pick(logits, self.pivot) - self.others(logits).amax(1))
+        return self.sign * (self.own(logits) - self.others(logits).amax(1))
 
 
 Loss = Callable[[Tensor, Goal], Tensor]
@@ -53,12 +76,12 @@ def margin(logits: Tensor, goal: Goal) -> Tensor:
     """The lead of the row's rival over the label, or the goal's own lead without one."""
     if goal.rival is None:
         return goal.lead(logits)
-    return _pick(logits, goal.rival) - _pick(logits, goal.label)
+    return _pick(logits, goal.rival) - goal.own(logits)
 
 
 def log_odds(logits: Tensor, goal: Goal) -> Tensor:
     """Cross-entropy's gradient direction, from a form that no confidence can saturate."""
-    logits = logits - _pick(logits, goal.pivot)[:, None]
+    logits = logits - goal.own(logits)[:, None]
     return -goal.sign * goal.others(logits).logsumexp(1)
 
 

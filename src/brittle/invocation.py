@@ -1,29 +1,56 @@
 """How a run was asked for, in words that a person can type again."""
 
+import inspect
+import os
 import shlex
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from pathlib import Path
+from typing import Any
 
 from brittle.names import printable
+from brittle.paths import shareable
 
 # The command sets this, so that a run records the line that was typed.
 command_line: ContextVar[list[str] | None] = ContextVar("command_line", default=None)
 
+_LONGEST = 1000  # characters of one argument
 
-def describe_call(function: str, *inputs: object, **options: object) -> str:
+
+def describe_call(function: Callable[..., object], arguments: Mapping[str, Any]) -> str:
+    """`arguments` are the function's own, by name. All that are not defaults are shown."""
     if typed := command_line.get():
-        return printable(shlex.join(typed))
-    shown = [*map(_brief, inputs)]
-    shown += [f"{key}={_brief(value)}" for key, value in options.items() if value is not None]
-    return f"brittle.{function}({', '.join(shown)})"
+        return printable(shlex.join(map(shareable, typed)))
+    shown = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        value = arguments[name]
+        if parameter.kind is parameter.VAR_KEYWORD:
+            shown += [f"{key}={_brief(option)}" for key, option in value.items()]
+        elif parameter.kind is not parameter.KEYWORD_ONLY:
+            shown.append(_brief(value))
+        elif _brief(value) != _brief(parameter.default):
+            shown.append(f"{name}={_brief(value)}")
+    return f"brittle.{function.__name__}({', '.join(shown)})"
 
 
 def _brief(value: object) -> str:
-    text = repr(str(value) if isinstance(value, Path) else value) if _is_plain(value) else ""
-    return text if 0 < len(text) < 300 else f"<{type(value).__name__}>"
+    try:
+        text = repr(_plain(value))
+    except TypeError:
+        text = ""
+    return text if 0 < len(text) < _LONGEST else f"<{type(value).__name__}>"
 
 
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return len(value) < 50 and all(map(_is_plain, value))
-    return isinstance(value, str | int | float | Path) or hasattr(value, "__dataclass_fields__")
+def _plain(value: Any) -> Any:
+    """In types whose `repr` can be typed again; TypeError where there are none."""
+    if isinstance(value, str | os.PathLike):
+        return shareable(value)
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range) and len(value) < _LONGEST:
+        return tuple(map(_plain, value)) if isinstance(value, tuple) else [*map(_plain, value)]
+    if getattr(value, "ndim", 2) < 2 and hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    is_setting = type(value).__module__.startswith("brittle.attacks")
+    if value is None or isinstance(value, int | float) or is_setting:
+        return value
+    raise TypeError(type(value))

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from brittle.budgets import Budget, parse_budget
 from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
+from brittle.paths import shareable
 from brittle.results.curves import Tally
-from brittle.results.schema import Point, Run
+from brittle.results.schema import Point, Run, Verdict
 from brittle.results.store import REPORT, read_examples, read_gallery, read_run
+from brittle.results.trust import Names, parse_accepted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import Tensor
-
-    from brittle.results.gate import Verdict
 
 # Torch, Matplotlib and SciPy are imported where they are used: a report needs no torch, and a
 # number needs no plots.
@@ -34,7 +34,7 @@ class Result:
 
     @property
     def name(self) -> str:
-        return self.run.model.name if self._scratch else str(self.folder)
+        return self.run.model.name if self._scratch else shareable(self.folder)
 
     @property
     def curve(self) -> list[Point]:
@@ -81,11 +81,23 @@ class Result:
 
         return torch.from_numpy(read_examples(self.folder, len(self.run.images)))
 
-    def meets(self, requirement: str) -> "Verdict":
-        """Check a requirement such as "40%@2/255". The verdict is true only for a pass."""
-        from brittle.results.gate import check_requirement, parse_requirement
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """One for each requirement that the run was given."""
+        return self.run.gates
 
-        return check_requirement(self.run, parse_requirement(requirement))
+    def meets(self, requirement: str, accept: Names = None) -> Verdict:
+        """Check a requirement such as "40%@2/255". The verdict is true only for a pass.
+
+        A run that does not fail, but cannot be trusted to pass, raises `BrittleError`, unless
+        each reason is named in `accept`, here or in the call that made the run.
+        """
+        from brittle.results.gate import check_requirement, parse_requirement, require_answer
+
+        wanted = parse_requirement(requirement)
+        verdict = check_requirement(self.run, wanted, parse_accepted(accept))
+        require_answer([verdict])
+        return verdict
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The curves, also saved to `path` if it is given (.png, .svg or .pdf)."""

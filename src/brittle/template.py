@@ -15,7 +15,6 @@ from brittle.errors import BrittleError
 from brittle.files import PathLike
 from brittle.models.classifier import Classifier
 from brittle.models.loading import ModelSpec
-from brittle.models.model import class_digest
 from brittle.result import Result
 
 if TYPE_CHECKING:
@@ -81,8 +80,7 @@ class BaseAttack(Attack):
         return type(self).__name__
 
     def settings(self) -> dict[str, str]:
-        plain = {k: repr(v) for k, v in vars(self).items() if isinstance(v, int | float | str)}
-        return plain | {"code": class_digest(type(self))}
+        return {k: repr(v) for k, v in vars(self).items() if isinstance(v, int | float | str)}
 
     def check_goal(self, targeted: bool) -> None:
         if targeted != self.targeted:

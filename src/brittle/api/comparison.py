@@ -11,7 +11,9 @@ from brittle.names import printable
 from brittle.report import terminal
 from brittle.result import Result, load
 from brittle.results.compare import Comparison, compare_runs
-from brittle.results.gate import Verdict, check_no_regression
+from brittle.results.gate import check_no_regression, require_answer
+from brittle.results.schema import Verdict
+from brittle.results.trust import Names, parse_accepted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,9 +25,19 @@ _PAGE = "comparison.html"
 class Compared(Comparison):
     """`differences` holds each later run against the first, at each budget."""
 
-    def no_regression(self, tolerance: float | str = 0.0) -> list[Verdict]:
-        """A verdict for each of `differences`; `tolerance` is the loss allowed, such as "1%"."""
-        return check_no_regression(self, parse_share(tolerance))
+    accepted: list[str]
+    verdicts: list[Verdict]  # of the gate, if `compare` was asked for one
+
+    def no_regression(
+        self, tolerance: float | str | None = None, accept: Names = None
+    ) -> list[Verdict]:
+        """A verdict for each of `differences`; `tolerance` is the loss allowed, such as "1%".
+
+        Runs that do not fail, but cannot be trusted to pass, raise `BrittleError`.
+        """
+        verdicts = _gate(self, tolerance, [*self.accepted, *parse_accepted(accept)])
+        require_answer(verdicts)
+        return verdicts
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         from brittle.report.figures import comparison_figure, saved
@@ -36,7 +48,7 @@ class Compared(Comparison):
         from brittle.report.page import render_comparison
 
         require_free(Path(folder), _PAGE)
-        write_whole(page := Path(folder, _PAGE), render_comparison(self))
+        write_whole(page := Path(folder, _PAGE), render_comparison(self, self.verdicts))
         for ending in ("png", "svg"):
             self.plot(page.with_suffix(f".{ending}"))
         return page
@@ -50,6 +62,9 @@ def compare(
     eps: Budget | Iterable[Budget] | None = None,
     names: Sequence[str] | None = None,
     out: PathLike | None = None,
+    no_regression: bool = False,
+    tolerance: float | str | None = None,
+    accept: Names = None,
 ) -> Compared:
     """Put runs on the same images and threat side by side; the first is the reference."""
     results = [load(run) for run in runs]
@@ -57,7 +72,17 @@ def compare(
     if len(set(shown)) < len(shown):
         shown = [f"{name} #{number}" for number, name in enumerate(shown, 1)]
     budgets = None if eps is None else parse_budgets(eps)
-    compared = Compared(**vars(compare_runs(shown, [result.run for result in results], budgets)))
+    comparison = compare_runs(shown, [result.run for result in results], budgets)
+    accepted = parse_accepted(accept)
+    verdicts = _gate(comparison, tolerance, accepted) if no_regression else []
+    compared = Compared(**vars(comparison), accepted=accepted, verdicts=verdicts)
     if out is not None:
         compared.report(out)
     return compared
+
+
+def _gate(
+    comparison: Comparison, tolerance: float | str | None, accepted: list[str]
+) -> list[Verdict]:
+    allowed = None if tolerance is None else parse_share(tolerance)
+    return check_no_regression(comparison, allowed, accepted)

@@ -52,15 +52,25 @@ def attack(
     check_range(float(images.min()), float(images.max()), loaded.bounds)
     check_budgets(budgets, norm, loaded.bounds)
     threat, count = make_threat(norm, loaded.bounds), len(images)
-    with isolated(loaded, loaded.placement()[0] or images.device, seed) as device:
+    with isolated(loaded, loaded.placement()[0] or images.device, seed, exact=False) as device:
         pixels = in_range(images, loaded.bounds).to(device).clone()
         steps = sum(getattr(each, "steps", 50) for each in attacks)
         sample = pixels[: sample_size(pixels[0].numel()) // 2]
         tune = images.numel() * steps > _WORTH_TUNING
-        examined = examine(loaded, sample, batch_size=batch_size, tune=tune)
+
+        def truth(class_count: int) -> list[int] | None:
+            classes = Classes(class_count, loaded.classes)
+            return None if labels is None else [*map(classes.require, class_indices(labels, count))]
+
+        examined = examine(
+            loaded,
+            sample,
+            batch_size=batch_size,
+            tune=tune,
+            evidence=lambda: (pixels.flatten(1), truth),
+        )
         classes, model_in_use = Classes(examined.class_count, loaded.classes), examined.fast
-        truth = None if labels is None else [*map(classes.require, class_indices(labels, count))]
-        aim, _ = resolve_aim(truth, target, classes, range(count), count)
+        aim, _ = resolve_aim(truth(classes.count), target, classes, range(count), count)
         radii = pixels.new_tensor(budgets).expand(count)
         step = 4 * model_in_use.meter.batch_size
         for part in (slice(start, start + step) for start in range(0, count, step)):

@@ -11,7 +11,7 @@ import torch
 
 from brittle.api._shared import model_for, writing_to
 from brittle.attacks import AttackSpec
-from brittle.budgets import Budget
+from brittle.budgets import Budget, parse_budgets
 from brittle.data.labels import LabelMap
 from brittle.data.samples import Samples
 from brittle.data.sources import Data, open_data
@@ -19,12 +19,15 @@ from brittle.evaluation.journal import MANIFEST
 from brittle.evaluation.request import parse_request
 from brittle.evaluation.run import Execution, execute
 from brittle.evaluation.subject import Target, choose_images, isolated, open_subject
+from brittle.evaluation.whereabouts import Whereabouts, remember
 from brittle.files import PathLike, require_free
 from brittle.invocation import describe_call
 from brittle.models.loading import ModelOptions, ModelSpec, load_model
 from brittle.models.model import Model, borrowed
 from brittle.progress import Reporter
 from brittle.result import Result
+from brittle.results.gate import Gates
+from brittle.results.trust import Names
 from brittle.workers import Workers
 
 
@@ -41,6 +44,9 @@ def evaluate(
     batch_size: int | None = None,
     out: PathLike | None = None,
     pointwise: bool = False,
+    require: str | Iterable[str] | None = None,
+    accept: Names = None,
+    reject_class: int | str | None = None,
     source: ModelSpec | None = None,
     limit: int | None = None,
     label_map: LabelMap | None = None,
@@ -61,22 +67,23 @@ def evaluate(
     smallest perturbation. With `out`, a run folder and its report are written there, and the
     same call resumes a stopped run. docs/library.md describes every argument.
     """
-    began = time.perf_counter()
+    command, began = describe_call(evaluate, locals()), time.perf_counter()
+    gates = Gates.parse(require, accept)
+    if gates.requirements:
+        eps = [*([] if eps is None else parse_budgets(eps)), *(r.eps for r in gates.requirements)]
     request = parse_request(
         norm,
         eps,
         attack,
         target,
         effort,
+        reject_class=reject_class,
         transfer=source is not None,
         seed=seed,
         pointwise=pointwise,
         mixed_precision=mixed_precision,
         save_images=save_images,
     )
-    asked = {"norm": norm, "eps": eps, "attack": attack, "target": target, "effort": effort}
-    extras = {"pointwise": pointwise or None, "source": source, "limit": limit}
-    command = describe_call("evaluate", model, data, **asked, seed=seed, **extras, **model_options)
     workers = Workers.join(distributed and out is not None)
     reporter = Reporter(progress if workers.leads else False)
     scratch = TemporaryDirectory(prefix="brittle-") if out is None else None
@@ -85,7 +92,7 @@ def evaluate(
     samples = open_data(data)
     loaded = model_for(model, samples, model_options)
     crafter = None if source is None else _source(source, samples, loaded, model_options)
-    samples = choose_images(loaded, samples, limit, seed, reporter, skip_unreadable)
+    samples = choose_images(loaded, samples, limit, reporter, skip_unreadable)
     with ExitStack() as stack:
         place = stack.enter_context(isolated(loaded, device, seed))
         if crafter:
@@ -102,11 +109,13 @@ def evaluate(
         job = request.job(subject, crafter)
         stack.enter_context(writing_to(folder, workers, MANIFEST))
         how = Execution(
-            folder, workers, reporter, command, began, keep_examples, not scratch, pictures
+            folder, workers, reporter, command, began, keep_examples, not scratch, pictures, gates
         )
         result = Result(execute(job, how), folder, scratch)
         if not scratch:
             workers.from_leader(result.report)
+            if workers.leads:
+                remember(result.run, Whereabouts(loaded.recipe, samples.path))
     return result
 
 

@@ -14,6 +14,7 @@ from brittle.data.labels import LabelMap
 from brittle.data.sources import Data, open_parts
 from brittle.errors import BrittleError, unknown
 from brittle.evaluation import findings
+from brittle.evaluation.normalisation import about_normalisation
 from brittle.evaluation.patching import Trials, random_like, train_patch
 from brittle.evaluation.provenance import Cost, provenance
 from brittle.evaluation.subject import isolated, open_subject
@@ -56,6 +57,7 @@ def patch(
     It covers the share `area` of an image. The saved `patch.png` is scored on up to `limit`
     held-out images at several sizes, beside a random patch; in the result, ε is the area.
     """
+    command = describe_call(patch, locals())
     began, folder, reporter, share = (
         time.perf_counter(),
         Path(out),
@@ -72,7 +74,7 @@ def patch(
     with isolated(loaded, device, seed) as place:
         seen, unseen = (
             open_subject(loaded, part, place, seed, label_map=label_map, batch_size=batch_size)
-            for part in (training, held_out.limited(limit, seed))
+            for part in (training, held_out.limited(limit, 0))
         )
         unseen = replace(unseen, examined=seen.examined)
         index, threat = seen.classes.require(target), make_threat("l0", loaded.bounds)
@@ -98,20 +100,19 @@ def patch(
             series, control = (Tally(trials.records, settings, i).series(areas) for i in (0, 1))
             for record in trials.records:
                 del record.outcomes[1:]
-            command = describe_call(
-                "patch", model, data, target=target, **vars(recipe), seed=seed, **model_options
-            )
             once_each = list({record.name: record for record in trials.records}.values())
             run = Run(
                 kind="patch",
                 curve=series.curve,
                 findings=[
                     *findings.about_model(seen.examined),
+                    *about_normalisation(unseen),
                     *findings.about_data(unseen, once_each),
                 ],
                 notes=[
                     f"The patch was trained on {len(training):,} images, and tested on "
-                    f"{len(once_each):,} others in {repeats} fresh placements each."
+                    f"{len(once_each):,} others in {repeats} fresh placements each.",
+                    *findings.notes_on_model(seen),
                 ],
                 settings=settings.model_copy(update={"attacks": [described]}),
                 model=unseen.model_info(),

@@ -13,9 +13,10 @@ from brittle.attacks import Auto
 from brittle.budgets import parse_norm
 from brittle.data.sources import open_data
 from brittle.evaluation import findings
-from brittle.evaluation.photos import attack_photo, require_manageable, thinned_pair
+from brittle.evaluation.photos import attack_photo, require_manageable
 from brittle.evaluation.provenance import Cost, provenance
 from brittle.evaluation.subject import Target, isolated, open_subject
+from brittle.evaluation.whereabouts import Whereabouts, remember
 from brittle.files import PathLike, require_free
 from brittle.invocation import describe_call
 from brittle.models.loading import ModelOptions, ModelSpec
@@ -47,6 +48,7 @@ def attack_photos(
     The PNG files in `out` keep each photograph's size, and fool the model after its own resize
     and crop. No labels are needed.
     """
+    command = describe_call(attack_photos, locals())
     began, folder, reporter = time.perf_counter(), Path(out), Reporter(progress)
     norm, attack = parse_norm(norm), Auto(effort)
     require_free(folder)
@@ -75,18 +77,16 @@ def attack_photos(
                 if done.picture and done.pair:
                     names = subject.classes.short_names
                     write_photo_panels(folder, done.record, names, settings, done.pair)
-                    pairs.append(thinned_pair(done.pair))
+                    pairs.append(done.pair)
                     gallery.append(done.picture)
                 update(position + 1)
             tally = Tally(records, settings)
             budgets = sorted({0.0, *(item.distance for item in gallery)})
-            command = describe_call(
-                "attack_photos", model, photos, norm=norm, target=target, seed=seed, **model_options
-            )
             run = Run(
                 kind="attack",
                 curve=tally.curve(budgets),
                 findings=list(findings.about_model(subject.examined)),
+                notes=list(findings.notes_on_model(subject)),
                 settings=settings,
                 model=subject.model_info(),
                 data=subject.data_info(),
@@ -98,4 +98,5 @@ def attack_photos(
             write_gallery(folder, [item.image for item in gallery], pairs)
             write_run(folder, run)
             (result := Result(run, folder)).report()
+    remember(run, Whereabouts(loaded.recipe, samples.path))
     return result

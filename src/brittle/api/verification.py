@@ -11,8 +11,10 @@ from brittle.data.sources import Data, open_data
 from brittle.errors import BrittleError
 from brittle.evaluation.recheck import Checker, FileCheck
 from brittle.evaluation.subject import isolated
+from brittle.evaluation.whereabouts import recall
 from brittle.files import PathLike
 from brittle.models.loading import ModelOptions, ModelSpec, load_model
+from brittle.models.outputs import SeveralOutputs
 from brittle.models.preflight import examine
 from brittle.progress import Reporter
 from brittle.randomness import uniform
@@ -47,16 +49,19 @@ def verify(
     `model` and `data` are needed where the run was not given them as paths, or they have moved.
     """
     result = load(run)
-    stored, recipe = result.run, dict(result.run.model.recipe or {})
+    stored, known = result.run, recall(result.run)
+    recipe = dict(known.recipe or {})
     if candidates is None and not any(image.file for image in stored.images):
         raise BrittleError(
             f"{result.folder} has no saved images. Use --save-images, or give --candidates."
         )
     spec = recipe.pop("model", None)
-    options: Any = {"bounds": stored.settings.bounds} | (recipe if model is None else {})
+    options: Any = {"bounds": stored.settings.bounds}
+    if model is None:
+        options |= recipe
     if model is None and spec is None:
         raise BrittleError("The run was made from a module in Python. Name it with --model.")
-    if candidates is not None and data is None and stored.data.path is None:
+    if candidates is not None and data is None and known.data is None:
         raise BrittleError("The run does not know where its originals are. Give them with --data.")
     given = {key: value for key, value in model_options.items() if value is not None}
     loaded = load_model(spec if model is None else model, **options | given)
@@ -66,9 +71,12 @@ def verify(
         noise = uniform(torch.arange(2, dtype=torch.int32), torch.Size(shape).numel()).view(
             2, *shape
         )
-        examined = examine(
-            loaded, in_range((noise * 255).byte(), loaded.bounds).to(place), tune=False
-        )
+        sample = in_range((noise * 255).byte(), loaded.bounds).to(place)
+        try:
+            examined = examine(loaded, sample, tune=False)
+        except SeveralOutputs:
+            loaded.output = stored.model.output
+            examined = examine(loaded, sample, tune=False)
         if examined.class_count != len(stored.model.classes):
             raise BrittleError(
                 f"{loaded.name} has other classes than the run's model. Use that one."
@@ -77,7 +85,7 @@ def verify(
         if candidates is None:
             files = list(checker.saved_files(result.folder))
         else:
-            originals = open_data(stored.data.path if data is None else data)
+            originals = open_data(known.data if data is None else data)
             files = list(
                 checker.candidates(Path(candidates), originals.checked(Reporter(False), True))
             )

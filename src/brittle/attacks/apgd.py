@@ -10,12 +10,18 @@ from torch import Tensor
 from brittle.attacks.base import Attack, best_of
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.errors import unknown
-from brittle.goals import Loss, log_odds, logit_ratio
+from brittle.goals import Goal, Loss, log_odds, logit_ratio
 from brittle.randomness import fork
 from brittle.threats import Threat
 from brittle.threats.l0 import strongest
 
-_LOSSES: dict[str, Loss] = {"ce": log_odds, "dlr": logit_ratio}
+
+def _cross_entropy(logits: Tensor, goal: Goal) -> Tensor:
+    """With a rival, the targeted form."""
+    return log_odds(logits, goal if goal.rival is None else Goal(goal.label, goal.rival))
+
+
+_LOSSES: dict[str, Loss] = {"ce": _cross_entropy, "dlr": logit_ratio}
 # In L1 the search begins in larger balls, where it is less easily trapped: (size, share of steps).
 _L1_PHASES = ((3, 0.3), (2, 0.3), (1, 0.4))
 
@@ -71,7 +77,7 @@ class APGD(Attack):
 
     def _phase(self, oracle: Oracle, start: Search, steps: int, stretch: int) -> Search:
         threat, rows, sparse = oracle.threat, start.rows, oracle.threat.name == "l1"
-        loss = logit_ratio if rows.goal.rival is not None else _LOSSES[self.loss]
+        loss = _LOSSES[self.loss]
         x = threat.project(rows.origin, start.x, stretch * rows.eps)
         _, value, gradient = oracle.ask(rows, x, loss)
         ones = torch.ones_like(value)

@@ -48,4 +48,5 @@ class FMN(MinimalAttack):
             state.x = threat.advance(origin, state.x, state.velocity, radius, pace)
             state = oracle.drop_broken(state)
             if not len(state.rows):
-                break
+                return
+        oracle.score(state.rows, state.x, rounded_margin)  # the last step counts too

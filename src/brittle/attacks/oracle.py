@@ -15,6 +15,8 @@ from brittle.threats import Threat
 
 # Off the CPU, finding out which rows are finished stalls the device, so it is done seldom.
 _STEPS_PER_SYNC = 8
+# Bfloat16 keeps a pixel to about one 8-bit level, so it cannot see a change that is hardly larger.
+_LEAST_COARSE_CHANGE = 1.5 / 255
 
 
 @dataclass
@@ -95,14 +97,16 @@ class Oracle:
         clean: tuple[Tensor, Tensor | None] | None = None,
         stops_early: bool = True,
         cushion: float = 0.0,
+        coarse: Classifier | None = None,
     ) -> None:
         """`clean` holds the images' logits and, if it was taken, their log-odds gradient.
 
         Without `stops_early` no row ever counts as broken, so attacks take every step.
-        `cushion` adds to the lead that a success needs.
+        `cushion` adds to the lead that a success needs. `coarse` is the same model in a lower
+        precision, for gradients.
         """
         self.classifier, self.threat, self.images = classifier, threat, images
-        self.stops_early, self.cushion = stops_early, cushion
+        self.stops_early, self.cushion, self.coarse = stops_early, cushion, coarse
         self.best = Best(images.origin)
         # In a targeted run, landing on a third class is a miss but still an error.
         self.errors = self.best if images.goal.target is None else Best(images.origin)
@@ -142,13 +146,15 @@ class Oracle:
         """The rows steered at each of their `count` best wrong classes, or as they are if aimed."""
         if not count or rows.goal.target is not None:
             return [rows]
-        others = rows.goal.others(self.clean_logits[rows.image])
-        ranked = others.topk(min(count, others.shape[1] - 1)).indices
+        ranked = rows.goal.best_rivals(self.clean_logits[rows.image], count)
         return [replace(rows, goal=rows.goal.towards(rival)) for rival in ranked.T]
 
     def ask(self, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None) -> Answer:
         """The loss and its gradient, with the model's activations blurred by `blur` per row."""
-        logits, gradient = self.classifier.run(x, lambda z, part: loss(z, rows.goal[part]), blur)
+        if self.coarse:
+            logits, gradient = self._mixed(self.coarse, rows, x, loss, blur)
+        else:
+            logits, gradient = _run(self.classifier, rows.goal, x, loss, blur)
         value = self._observe(rows, x, logits, loss)
         return Answer(logits, value, self._usable(rows, gradient))
 
@@ -180,6 +186,23 @@ class Oracle:
         x = rows.origin if state is None else rows.origin.index_copy(0, state.slot, state.x)
         return torch.where(self.broken(rows)[:, None], self.best.x[rows.image], x)
 
+    def _mixed(
+        self, coarse: Classifier, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """In the low precision only where its rounding cannot matter."""
+        change = (x - rows.origin).square().mean(1).sqrt()
+        is_large = change >= _LEAST_COARSE_CHANGE * self.threat.span
+        logits, gradient = self.clean_logits[rows.image], torch.empty_like(x)
+        for model, chosen in ((coarse, is_large), (self.classifier, ~is_large)):
+            if chosen.any():
+                haze = None if blur is None else blur[chosen]
+                answer = _run(model, rows.goal[chosen], x[chosen], loss, haze)
+                logits[chosen], gradient[chosen] = answer
+        is_far = rows.goal.untargeted().lead(logits) < -2 * coarse.safety_margin(logits)
+        if (close_call := is_large & ~is_far).any():
+            logits[close_call] = self.classifier.logits(x[close_call])
+        return logits, gradient
+
     def _observe(self, rows: Rows, x: Tensor, logits: Tensor, loss: Loss) -> Tensor:
         needed = self.needed_lead(logits)
         finite = needed.isfinite()
@@ -195,3 +218,9 @@ class Oracle:
         gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
         self.steepest.scatter_reduce_(0, rows.image, gradient.abs().amax(1), "amax")
         return gradient
+
+
+def _run(
+    model: Classifier, goal: Goal, x: Tensor, loss: Loss, blur: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return model.run(x, lambda logits, part: loss(logits, goal[part]), blur)

@@ -64,8 +64,7 @@ class Race:
         if goal.target is not None:
             return
         rising = goal.others(self._seen.nan_to_num()).argmax(1, keepdim=True)
-        ranking = goal.others(clean).scatter(1, rising, torch.inf)
-        self.rival = ranking.topk(min(rivals, clean.shape[1] - 1)).indices
+        self.rival = goal.best_rivals(clean.scatter(1, rising, torch.inf), rivals)
         # Until a lane has run, assume that its margin falls as fast as the leader's did.
         deficits = clean.gather(1, goal.label[:, None]) - clean.gather(1, self.rival)
         scale = deficits / deficits.amin(1, keepdim=True).clamp_min(1e-30)

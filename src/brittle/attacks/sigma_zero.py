@@ -47,4 +47,5 @@ class SigmaZero(MinimalAttack):
             state.x = torch.where(small, origin, x)
             state = oracle.drop_broken(state)
             if not len(state.rows):
-                break
+                return
+        oracle.score(state.rows, state.x, rounded_margin)  # the last step counts too

@@ -9,6 +9,7 @@ import brittle
 from brittle.budgets import check_budgets, parse_budgets, parse_norm
 from brittle.cli.options import (
     DATA_HELP,
+    Accept,
     BatchSize,
     DataArgument,
     Device,
@@ -56,6 +57,10 @@ def evaluate(
         list[str] | None,
         Option(help="A gate, as in 40%@2/255. Exits 0 on a pass, 1 on a fail, 3 if undecided."),
     ] = None,
+    accept: Accept = None,
+    reject_class: Annotated[
+        str | None, Option(help='The class that means "no answer". Reaching it is no success.')
+    ] = None,
     source: Annotated[
         str | None, Option(metavar="MODEL", help="Craft on this model instead (transfer).")
     ] = None,
@@ -66,7 +71,7 @@ def evaluate(
     keep_examples: Annotated[
         bool, Option("--keep-examples", help="Store the examples in floating point.")
     ] = False,
-    limit: Annotated[int | None, Option(help="Use a seeded sample across classes.")] = None,
+    limit: Annotated[int | None, Option(help="Use a fixed sample across classes.")] = None,
     label_map: LabelMap = None,
     skip_unreadable: SkipUnreadable = False,
     seed: Seed = 0,
@@ -78,22 +83,18 @@ def evaluate(
     **model_options: Any,
 ) -> None:
     """Attack a model on a data set, and write a run folder with a report."""
-    options, gates = _flattened(locals()), require or []
-    del options["require"], options["source_weights"]
+    options = _flattened(locals())
+    del options["source_weights"]
     parse_norm(norm)  # what can be refused without torch is refused at once
     budgets = [] if eps is None else parse_budgets(eps)
     if budgets and "bounds" not in model_options and attack.lower() != "gradient":
         check_budgets(budgets, parse_norm(norm), (0.0, 1.0))
-    if gates:
-        from brittle.results.gate import parse_requirement
-
-        options["eps"] = budgets + [parse_requirement(gate).eps for gate in gates]
     with long_job():
         if source and source_weights:
             options["source"] = brittle.load_model(source, weights=source_weights)
         result = brittle.evaluate(**options)
     show_result(result)
-    conclude([result.meets(gate) for gate in gates])
+    conclude(result.verdicts)
 
 
 @with_model_options

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import brittle
 from brittle.budgets import NORMS
-from brittle.cli.options import Device, RunArgument, with_model_options
+from brittle.cli.options import Accept, Device, RunArgument, with_model_options
 from brittle.cli.output import FAILED, conclude, show, show_result
 
 
@@ -72,12 +72,18 @@ def compare(
         bool,
         Option("--no-regression", help="A gate. Exits 0 on a pass, 1 on a fail, 3 if undecided."),
     ] = False,
-    tolerance: Annotated[str, Option(help="The loss of accuracy that the gate allows.")] = "0%",
+    tolerance: Annotated[
+        str | None,
+        Option(help="The loss that the gate allows. [default: none shown, and 5% ruled out]"),
+    ] = None,
+    accept: Accept = None,
 ) -> None:
     """Put runs side by side, with the paired difference on the same images."""
     from brittle.report import terminal
 
-    compared = brittle.compare(*runs, eps=eps)
+    compared = brittle.compare(
+        *runs, eps=eps, no_regression=no_regression, tolerance=tolerance, accept=accept
+    )
     show(terminal.comparison(compared))
     show(f"Report: {compared.report(out)}" if out else "Add --out DIR for a page with the curves.")
-    conclude(compared.no_regression(tolerance) if no_regression else [])
+    conclude(compared.verdicts)

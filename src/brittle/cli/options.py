@@ -30,6 +30,10 @@ LabelMap = Annotated[Path | None, Option(help="A CSV or JSON file: data's label,
 SkipUnreadable = Annotated[
     bool, Option("--skip-unreadable", help="List unreadable files instead of stopping.")
 ]
+Accept = Annotated[
+    list[str] | None,
+    Option(metavar="FINDING", help="A finding that may not stop a gate, such as weak-attack."),
+]
 
 _MODEL_OPTIONS = {
     "weights": Annotated[Path | None, Option(help="A safetensors file or state dict to load.")],
@@ -40,6 +44,9 @@ _MODEL_OPTIONS = {
     "std": Annotated[str | None, Option(help="Normalisation, as in 0.229,0.224,0.225.")],
     "classes": Annotated[str | None, Option(help="Class names in order: a,b,c or a file.")],
     "bounds": Annotated[str | None, Option(help="The pixel range, as in -1,1. [default: 0,1]")],
+    "output": Annotated[
+        str | None, Option(help="Of several outputs, the place or key of the class scores.")
+    ],
     "allow_pickle": Annotated[
         bool, Option("--allow-pickle", help="Load a pickled model, which can run any code.")
     ],

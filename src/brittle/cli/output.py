@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from brittle.result import Result
-    from brittle.results.gate import Verdict
+    from brittle.results.schema import Verdict
 
 FAILED, ERROR, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
 
@@ -45,6 +45,10 @@ def show_result(result: "Result") -> None:
 
 
 def conclude(verdicts: Sequence["Verdict"]) -> None:
+    """Exit with the gravest verdict. A refusal is an error, and is told as one."""
+    from brittle.results.gate import require_answer
+
+    require_answer(verdicts)
     for verdict in verdicts:
         show(f"{verdict.status.upper()}: {verdict.message}")
     statuses = {verdict.status for verdict in verdicts}

@@ -1,6 +1,7 @@
 """What a report shows beside the verdicts: the noise control, and pictures at every budget."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -10,9 +11,9 @@ from brittle.attacks import Attack, Noise
 from brittle.evaluation.job import Job
 from brittle.evaluation.survey import Survey
 from brittle.evaluation.sweep import Sweep
-from brittle.evaluation.verifier import Judgement
+from brittle.evaluation.verifier import Judgement, judge
 from brittle.results.curves import Tally, at_most
-from brittle.results.schema import AttackInfo, ImageRecord, Picture, Series
+from brittle.results.schema import AttackInfo, ImageRecord, Picture, Series, Settings
 from brittle.results.store import Pixels, write_gallery
 from brittle.threats import Threat
 
@@ -24,22 +25,37 @@ def thinned(budgets: Sequence[float]) -> list[float]:
     return [budgets[round(i)] for i in torch.linspace(0, len(budgets) - 1, count).tolist()]
 
 
+@dataclass(frozen=True)
+class Control:
+    """What random noise does to a sample of a run's images."""
+
+    records: dict[int, ImageRecord]  # by position in the run
+    settings: Settings
+
+    def on(self, positions: Sequence[int]) -> "Control":
+        return Control({i: self.records[i] for i in positions}, self.settings)
+
+    def series(self) -> Series:
+        return Tally(list(self.records.values()), self.settings).series(self.settings.eps or [])
+
+
 def noise_control(
     job: Job, records: Sequence[ImageRecord], positions: Sequence[int], budgets: list[float]
-) -> Series:
-    """The curve that random noise gives on the images at `positions`."""
-    sample = [records[i].model_copy(update={"outcomes": []}) for i in positions]
-    attacked = [
-        (i, record) for i, record in zip(positions, sample, strict=True) if record.is_eligible
-    ]
+) -> Control:
+    sample = {i: records[i].model_copy(update={"outcomes": []}) for i in positions}
+    attacked = [i for i in positions if records[i].is_eligible]
+
+    def add_noise(batch: range) -> None:
+        places = attacked[batch.start : batch.stop]
+        sweep = job.sweep(Noise(), job.survey(places, gradient=False), budgets)
+        for place, outcome in zip(places, sweep.outcomes(), strict=True):
+            sample[place].outcomes = [outcome]
+
     step = 4 * job.bench.trusted.meter.batch_size
     for start in range(0, len(attacked), step):
-        places, batch = zip(*attacked[start : start + step], strict=True)
-        sweep = job.sweep(Noise(), job.survey(places, gradient=False), budgets)
-        for record, outcome in zip(batch, sweep.outcomes(), strict=True):
-            record.outcomes.append(outcome)
+        job.as_memory_allows(range(start, min(start + step, len(attacked))), add_noise)
     as_noise = {"attacks": [AttackInfo(label=Noise.name)], "eps": budgets}
-    return Tally(sample, job.settings.model_copy(update=as_noise)).series(budgets)
+    return Control(sample, job.settings.model_copy(update=as_noise))
 
 
 def make_gallery(
@@ -64,6 +80,8 @@ def make_gallery(
             x[wins], verdict[wins] = other_x[wins], other[wins]
         for attack in attacks:
             _catch_up(job, attack, clean, eps, broken_from <= at_most(eps), x, verdict)
+        if all(attack.stops_at_boundary and not attack.scout for attack in attacks):
+            _stretch(job, clean, eps, x, verdict)
         x = torch.where(verdict.valid[:, None], x, clean.rows.origin)
         shape = job.bench.trusted.image_shape
         for row, position in enumerate(positions):
@@ -86,6 +104,20 @@ def _catch_up(
     missed = broken & ~verdict.success
     if attack.scout and missed.any():
         x[missed], verdict[missed] = Sweep(job.bench, attack, clean[missed].numbered()).afresh(eps)
+
+
+def _stretch(job: Job, clean: Survey, eps: float, x: Tensor, verdict: Judgement) -> None:
+    """An attack for the smallest change finds the same one at every budget. Scaled up to the
+    budget, if it then still works, it shows what a change of that size looks like."""
+    threat, rows = job.bench.threat, clean.rows.at(eps)
+    short = verdict.success & (verdict.distance < 0.99 * eps)
+    if not short.any():
+        return
+    rows, factor = rows[short], eps / verdict.distance[short, None]
+    longer = threat.project(rows.origin, torch.lerp(rows.origin, x[short], factor), rows.eps)
+    again = judge(job.bench.trusted, threat, rows, longer)
+    works = short.nonzero()[again.success, 0]
+    x[works], verdict[works] = longer[again.success], again[again.success]
 
 
 def picture(position: int, eps: float, verdict: Judgement) -> Picture:

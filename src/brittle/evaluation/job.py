@@ -1,7 +1,8 @@
 """An evaluation with every choice made, and the work on one batch of it."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +12,13 @@ from torch import Tensor
 
 from brittle.attacks import Attack
 from brittle.budgets import doubling_grid
+from brittle.errors import BrittleError
 from brittle.evaluation.pngs import save_examples
 from brittle.evaluation.provenance import Cost
 from brittle.evaluation.subject import Subject
 from brittle.evaluation.survey import Aim, Survey, survey
 from brittle.evaluation.sweep import Bench, Sweep
+from brittle.models.classifier import NO_ROOM, is_out_of_memory
 from brittle.models.model import Model
 from brittle.randomness import private_state
 from brittle.results.curves import Tally
@@ -56,6 +59,23 @@ class Job:
         else:
             sweep.worst_case(budgets)
         return sweep
+
+    def as_memory_allows(self, batch: range, work: Callable[[range], None]) -> None:
+        """An attack's own tensors can run out of memory too. Then it gets fewer images at once."""
+        meter = self.bench.trusted.meter
+        while batch:
+            piece = batch[: meter.most_at_once]
+            try:
+                work(piece)
+                batch = batch[len(piece) :]
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(piece) > 1:
+                    meter.most_at_once = math.ceil(len(piece) / 2)
+                elif meter.batch_size == 1:
+                    raise BrittleError(NO_ROOM) from error
+                meter.batch_size = min(math.ceil(meter.batch_size / 2), len(piece))
 
     def work_on(self, positions: range, folder: Path) -> tuple[Part, Tensor]:
         """The records, and each image's closest example or else the image itself."""

@@ -1,17 +1,19 @@
 """A run folder while it is being written: what the job is, and which batches are done."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 from safetensors.torch import save
 from torch import Tensor
 
 from brittle.errors import BrittleError
 from brittle.evaluation.job import Part
+from brittle.evaluation.replay import Replay
 from brittle.files import UNFINISHED, write_whole
 from brittle.results.store import EXAMPLES
 
@@ -19,40 +21,58 @@ MANIFEST = "job.json"
 
 
 class Manifest(BaseModel):
-    """`identity` has to match for a run to go on. The batches are fixed by its first start."""
+    """Both have to match for a run to go on."""
 
     identity: dict[str, Any]
-    probe: list[float | None]  # logits of one image, which catch a change in the model's code
-    batch_starts: list[int]
+    replay: Replay | None = None  # release 0.1.0 wrote none
 
 
 @dataclass(frozen=True)
 class Journal:
     folder: Path
 
-    def open(self, wanted: Manifest) -> Manifest:
-        """The manifest of the same job, started before, or else `wanted`, now written."""
+    def open(self, identity: dict[str, Any], replay: Callable[[], Replay]) -> None:
+        """Note what the job is or, if one was started here before, make sure it is the same."""
         path = self.folder / MANIFEST
         if not path.exists():
-            write_whole(path, wanted.model_dump_json(indent=1))
-            return wanted
-        remedy = "Repeat its command to resume it, or give --out a new folder."
+            manifest = Manifest(identity=identity, replay=replay())
+            write_whole(path, manifest.model_dump_json(indent=1))
+            return
         try:
             stored = Manifest.model_validate_json(path.read_bytes())
         except ValidationError:
             raise BrittleError(
                 f"{self.folder} holds other work. Give --out a new folder."
             ) from None
-        changed = [
-            key for key, value in wanted.identity.items() if stored.identity.get(key) != value
-        ]
-        if not changed and not _same_logits(stored.probe, wanted.probe):
-            changed = ["model"]
-        if changed:
+        if stored.replay is None or stored.identity.get("version") != identity["version"]:
             raise BrittleError(
-                f"{self.folder} holds a run that differs in: {', '.join(changed)}. {remedy}"
+                f"{self.folder} holds a run from another version of brittle. `brittle report` "
+                "opens it; to run it again, give --out a new folder."
             )
-        return stored
+        if changed := [key for key, value in identity.items() if stored.identity.get(key) != value]:
+            raise BrittleError(
+                f"{self.folder} holds a run that differs in: {', '.join(changed)}. "
+                "Repeat its command to resume it, or give --out a new folder."
+            )
+        if behaviour := stored.replay.difference(replay()):
+            raise BrittleError(
+                f"{self.folder} holds a run that differs in: {behaviour}. A replay of a few images "
+                "gave other results. Undo the change to resume it, or give --out a new folder."
+            )
+
+    def left_to_do(self, batches: list[range]) -> list[range]:
+        """What is not done of each batch. Earlier attempts may have had batches of other sizes."""
+        starts = self._starts()
+        for path in (self.folder / EXAMPLES).glob("*.safetensors"):
+            if int(path.stem) not in starts:  # its batch was cut off before it was marked as done
+                path.unlink()
+        done = {start + i for start in starts for i in range(len(self._read(start).images))}
+        left = []
+        for batch in batches:
+            for is_done, stretch in groupby(batch, done.__contains__):
+                positions = list(stretch)
+                left += [] if is_done else [range(positions[0], positions[-1] + 1)]
+        return left
 
     def new_round(self) -> str:
         """A fresh place for claims, since those of workers that have died must not count."""
@@ -71,16 +91,19 @@ class Journal:
             ) from None
         return True
 
-    def has(self, start: int) -> bool:
-        return self._part(start).exists()
-
     def write(self, start: int, part: Part, examples: Tensor | None) -> None:
         if examples is not None:
             content = save({"images": examples.cpu().contiguous()})
             write_whole(self.folder / EXAMPLES / f"{start:09d}.safetensors", content)
         write_whole(self._part(start), part.model_dump_json())  # last: it marks the batch as done
 
-    def read(self, start: int) -> Part:
+    def parts(self) -> list[Part]:
+        return [self._read(start) for start in sorted(self._starts())]
+
+    def _starts(self) -> set[int]:
+        return {int(path.stem) for path in self._work.glob("[0-9]*.json")}
+
+    def _read(self, start: int) -> Part:
         return Part.model_validate_json(self._part(start).read_bytes())
 
     @property
@@ -89,11 +112,3 @@ class Journal:
 
     def _part(self, start: int) -> Path:
         return self._work / f"{start:09d}.json"
-
-
-def _same_logits(stored: list[float | None], fresh: list[float | None]) -> bool:
-    old, new = np.array(stored, float), np.array(fresh, float)
-    tolerance = (
-        0.01 * np.ptp(np.nan_to_num(old)) if len(old) else 0
-    )  # another device rounds otherwise
-    return old.shape == new.shape and np.allclose(old, new, 1e-6, tolerance, equal_nan=True)

@@ -3,80 +3,29 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from PIL import Image
 
 from brittle.attacks import MinimalAttack
 from brittle.attacks.grid import search_grid
-from brittle.attacks.oracle import Oracle
+from brittle.attacks.oracle import Oracle, Rows
 from brittle.data.decode import to_picture
-from brittle.data.preprocessing import Preprocessing
+from brittle.data.preprocessing import Preprocessing, to_levels
 from brittle.errors import BrittleError
-from brittle.evaluation.exhibits import picture, viewable
+from brittle.evaluation.canvas import Canvas, at_own_size
 from brittle.evaluation.job import clean_records
 from brittle.evaluation.pngs import write_verified
 from brittle.evaluation.subject import Subject
 from brittle.evaluation.survey import Aim, survey
-from brittle.evaluation.verifier import judge
-from brittle.models.classifier import Classifier
 from brittle.names import file_name
-from brittle.results.schema import Example, ImageRecord, Outcome, Picture
+from brittle.results.schema import Example, ImageRecord, Outcome, Picture, SavedFile
 from brittle.results.store import Pixels
 from brittle.threats import Threat
 
-MOST_PHOTO_PIXELS = 50_000_000  # the attack holds some twenty float copies
+MOST_PHOTO_PIXELS = 50_000_000
 # A lead, as a share of the logits' scale, that survives another library's resize.
 _CUSHION = 0.02
-
-
-class ThroughPreprocessing(nn.Module):
-    """Whole photographs in. If `exact`, the values are those of the real 8-bit pipeline."""
-
-    def __init__(
-        self, module: nn.Module, preprocessing: Preprocessing, threat: Threat, *, exact: bool
-    ) -> None:
-        super().__init__()
-        self.module, self.preprocessing, self.threat, self.exact = (
-            module,
-            preprocessing,
-            threat,
-            exact,
-        )
-
-    def forward(self, x: Tensor) -> object:
-        if not self.exact:
-            return self.module(self._smooth(x))
-        pictures = map(to_picture, self.threat.to_levels(x.detach().float()))
-        real = self.threat.from_levels(torch.stack([*map(self.preprocessing, pictures)])).to(x)
-        if x.requires_grad:
-            smooth = self._smooth(x)
-            real = real + (smooth - smooth.detach())
-        return self.module(real)
-
-    def _smooth(self, x: Tensor) -> Tensor:
-        if (size := self.preprocessing.size) is None:
-            return x
-        resized = self.preprocessing.resized(*x.shape[2:])
-        mode = (
-            "bicubic" if self.preprocessing.interpolation in ("bicubic", "lanczos") else "bilinear"
-        )
-        top, left = self.preprocessing.corner(*resized)
-        whole = F.interpolate(x.float(), resized, mode=mode, antialias=True).to(x)
-        return whole[..., top : top + size[0], left : left + size[1]].clamp(
-            self.threat.low, self.threat.high
-        )
-
-
-def at_own_size(
-    classifier: Classifier,
-    steps: Preprocessing,
-    threat: Threat,
-    shape: tuple[int, ...],
-    exact: bool,
-) -> Classifier:
-    module = ThroughPreprocessing(classifier.module, steps, threat, exact=exact)
-    return replace(classifier, module=module, shape=shape, channels_last=False)
 
 
 @dataclass(frozen=True)
@@ -97,12 +46,11 @@ def attack_photo(
 ) -> PhotoResult:
     """Find the smallest 8-bit change that meets the goal, and write it as a PNG."""
     examined, preprocessing = subject.examined, subject.model.preprocessing
-    whole = Preprocessing(channels=preprocessing.channels)
-    photo = subject.samples.take([position]).pixels(whole, subject.model.bounds)
-    shape, x = tuple(photo.shape[1:]), photo.flatten(1).to(examined.trusted.device)
-    real = at_own_size(examined.trusted, preprocessing, threat, shape, exact=True)
-    smooth = at_own_size(examined.fast, preprocessing, threat, shape, exact=False)
-    stepped = at_own_size(examined.fast, preprocessing, threat, shape, exact=True)
+    canvas = Canvas(_whole_picture(subject, position), preprocessing, threat)
+    x = canvas.start.flatten()[None].to(examined.trusted.device)
+    real = canvas.classifier(examined.trusted, exact=True)
+    smooth = canvas.classifier(examined.fast, exact=False)
+    stepped = canvas.classifier(examined.fast, exact=True)
     real.meter.batch_size = max(1, min(real.meter.batch_size, 2**22 // x.numel()))
     clean = survey(real, real, x, aim[position : position + 1], seed, gradient=False)
     (record,) = clean_records(subject, [position], clean)
@@ -117,20 +65,38 @@ def attack_photo(
         return PhotoResult(record)
     on_grid = Oracle(stepped, threat, clean.rows, cushion=cushion)
     search_grid(on_grid, clean.rows.at(oracle.best.distance), oracle.best.x, may_grow=True)
-    rows, name = clean.rows.at(torch.inf), _file_name(subject, position)
-    (file,) = write_verified(real, threat, rows, on_grid.best.x, folder, [name], [name], False)
+    attacked = canvas.painted(on_grid.best.x[0])
+    file = _write(subject, canvas, attacked, clean.rows, _file_name(subject, position), folder)
     if file is None:
         return PhotoResult(record)
     record.file, record.outcomes = file, [Outcome(example=Example(**file.model_dump()))]
-    verdict = judge(real, threat, rows, on_grid.best.x)
-    pair = viewable(threat, shape, x[0], on_grid.best.x[0])
-    return PhotoResult(record, picture(position, file.distance, verdict), pair)
+    shown = Picture(image=position, eps=file.distance, success=True, **file.model_dump())
+    return PhotoResult(record, shown, (_thinned(canvas.photo), _thinned(attacked)))
 
 
-def thinned_pair(pair: tuple[Pixels, Pixels]) -> tuple[Pixels, Pixels]:
+def _whole_picture(subject: Subject, position: int) -> Image.Image:
+    whole = Preprocessing(channels=subject.model.preprocessing.channels)
+    return to_picture(subject.samples.take([position]).pixels(whole, (0, 255))[0])
+
+
+def _write(
+    subject: Subject, canvas: Canvas, attacked: Image.Image, rows: Rows, name: str, folder: Path
+) -> SavedFile | None:
+    """The verdict is on the whole file, and owes nothing to the canvas."""
+    threat, shape = canvas.threat, tuple(to_levels(attacked).shape)
+    origin, x = (
+        threat.from_levels(to_levels(picture).flatten()[None]).to(rows.origin)
+        for picture in (canvas.photo, attacked)
+    )
+    judged = at_own_size(subject.examined.trusted, canvas.preprocessing, threat, shape)
+    rows = replace(rows, origin=origin).at(torch.inf)
+    return write_verified(judged, threat, rows, x, folder, [name], [name], False)[0]
+
+
+def _thinned(picture: Image.Image) -> Pixels:
     """Every n-th pixel, which is enough for the report and does not average the change away."""
-    stride = 1 + max(pair[0].shape) // 1024
-    return pair[0][::stride, ::stride].copy(), pair[1][::stride, ::stride].copy()
+    stride = 1 + max(picture.size) // 1024
+    return np.atleast_3d(np.asarray(picture))[::stride, ::stride].astype(np.float32) / 255
 
 
 def require_manageable(subject: Subject) -> None:

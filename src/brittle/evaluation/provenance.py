@@ -38,12 +38,17 @@ class Cost(BaseModel):
 
 def provenance(command: str, device: torch.device, cost: Cost, workers: int = 1) -> Provenance:
     packages = {name: version(name) for name in ("brittle", "torch", "pillow")}
-    hardware = f"{device.type}, {torch.get_num_threads()} threads"
     return Provenance(
         command=command,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         versions=packages | {"python": platform.python_version()},
-        device=torch.cuda.get_device_name(device) if device.type == "cuda" else hardware,
+        device=hardware(device),
         workers=workers,
         **cost.model_dump(),
     )
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{device.type}, {torch.get_num_threads()} threads"

@@ -16,7 +16,7 @@ from brittle.data.folders import image_files
 from brittle.data.preprocessing import to_levels
 from brittle.data.samples import Samples
 from brittle.errors import BrittleError
-from brittle.evaluation.photos import at_own_size
+from brittle.evaluation.canvas import at_own_size
 from brittle.evaluation.verifier import judge
 from brittle.goals import Goal
 from brittle.models.classifier import Classifier
@@ -94,11 +94,12 @@ class Checker:
             sizes = (" × ".join(map(str, shape[1:])) for shape in (image.shape, model.shape))
             return FileCheck(name, "is {}, not the original's size or {}".format(*sizes))
         if image.shape != model.shape or self.run.kind == "attack":
-            model = at_own_size(model, self.model.preprocessing, threat, image.shape, exact=True)
+            model = at_own_size(model, self.model.preprocessing, threat, image.shape)
         x, origin = (pixels.flatten()[None].to(model.device) for pixels in (image, origin))
         label = torch.tensor([record.label], device=x.device)
         target = None if record.target is None else torch.full_like(label, record.target)
-        verdict = judge(model, threat, Rows.of(origin, Goal(label, target), 0, torch.inf), x)
+        goal = Goal(label, target, reject=self.run.settings.reject_class)
+        verdict = judge(model, threat, Rows.of(origin, goal, 0, torch.inf), x)
         distances = {norm: float(make_threat(norm).size(x - origin)) for norm in NORMS}
         problem = None
         if not threat.contains(origin, x, x.new_tensor([eps])):

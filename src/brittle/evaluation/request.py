@@ -19,6 +19,7 @@ from brittle.threats import make_threat
 class Request:
     attacks: list[Attack]
     target: Target
+    reject_class: int | str | None
     settings: Settings
 
     def job(self, subject: Subject, source: Model | None) -> Job:
@@ -29,12 +30,18 @@ class Request:
         if self.settings.save_images and (len(shape) != 3 or shape[0] not in (1, 3)):
             raise BrittleError(f"Inputs of shape {list(shape)} cannot be saved as PNG files.")
         aim, target = subject.aim(self.target)
+        aim.reject = self._reject_index(subject)
         stand_in = source_classifier(source, subject) if source else None
         threat = make_threat(self.settings.norm, bounds)
-        settled = {"bounds": bounds, "target": target, "source": source and source.name}
+        settled: dict[str, object] = {
+            "bounds": bounds,
+            "target": target,
+            "source": source and source.name,
+        }
+        settled["reject_class"] = aim.reject
         job = Job(
             subject,
-            Bench(examined.trusted, examined.fast, threat, stand_in),
+            Bench(examined.trusted, examined.fast, threat, stand_in, examined.coarse),
             self.attacks,
             aim,
             self.settings.model_copy(update=settled),
@@ -45,6 +52,16 @@ class Request:
             job = replace(job, settings=job.settings.model_copy(update=grid))
         return job
 
+    def _reject_index(self, subject: Subject) -> int | None:
+        if self.reject_class is None:
+            return None
+        if subject.classes.count < 3:
+            raise BrittleError(
+                "With --reject-class, a model of two classes has no wrong answer left to give. "
+                "Leave it out."
+            )
+        return subject.classes.require(self.reject_class)
+
 
 def parse_request(
     norm: str,
@@ -53,6 +70,7 @@ def parse_request(
     target: Target,
     effort: str,
     *,
+    reject_class: int | str | None,
     transfer: bool,
     seed: int,
     pointwise: bool,
@@ -84,4 +102,4 @@ def parse_request(
         mixed_precision=mixed_precision,
         save_images=save_images,
     )
-    return Request(attacks, target, settings)
+    return Request(attacks, target, reject_class, settings)

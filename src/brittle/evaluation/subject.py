@@ -1,7 +1,7 @@
 """A model and its data, checked against each other and ready to be attacked."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +14,13 @@ from brittle.data.samples import Samples, check_range
 from brittle.data.sources import class_indices
 from brittle.errors import BrittleError
 from brittle.evaluation.survey import Aim
+from brittle.evaluation.whereabouts import shareable_recipe
+from brittle.models.exactness import full_precision, uncompiled
 from brittle.models.model import Model, borrowed, parse_device
+from brittle.models.outputs import Truth
 from brittle.models.preflight import Examined, examine, sample_size
 from brittle.names import printable
+from brittle.paths import shareable
 from brittle.progress import Reporter
 from brittle.randomness import private_state
 from brittle.results.schema import PER_IMAGE, DataInfo, ModelInfo
@@ -24,6 +28,7 @@ from brittle.results.schema import PER_IMAGE, DataInfo, ModelInfo
 Target = int | str | Sequence[int | str] | Tensor | None
 LEAST_LIKELY = "least-likely"
 MOST_INPUT_VALUES = 3 * 2048 * 2048
+_EVIDENCE = 48  # images by which to choose among a model's outputs
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,9 @@ class Subject:
             name=printable(self.samples.name),
             digest=self.samples.digest(),
             labelled=self.samples.labelled,
-            path=self.samples.path,
+            path=self.samples.path and shareable(self.samples.path),
+            is_training_part=getattr(self.samples, "is_training_part", False)
+            and not self.model.trained_on,
             skipped=self.samples.skipped,
         )
 
@@ -59,7 +66,8 @@ class Subject:
             digest=self.model.digest(),
             classes=self.classes.short_names,
             input_shape=list(self.examined.trusted.shape),
-            recipe=self.model.recipe,
+            recipe=shareable_recipe(self.model.recipe),
+            output=self.model.output,
         )
 
 
@@ -80,12 +88,16 @@ def resolve_aim(
 
 
 @contextmanager
-def isolated(model: Model, device: str | torch.device | None, seed: int) -> Iterator[torch.device]:
+def isolated(
+    model: Model, device: str | torch.device | None, seed: int, *, exact: bool = True
+) -> Iterator[torch.device]:
     """Gradients work inside, whatever the caller has switched off, and nothing leaks out."""
     place = parse_device(device or model.placement()[0] or "cpu")
     with (
         torch.inference_mode(False),
         torch.autocast(place.type, enabled=False),
+        full_precision() if exact else nullcontext(),
+        uncompiled(),
         private_state(seed, place),
         borrowed(model, place),
         torch.no_grad(),
@@ -97,11 +109,13 @@ def choose_images(
     model: Model,
     samples: Samples,
     limit: int | None,
-    seed: int,
     reporter: Reporter,
     skip_unreadable: bool,
 ) -> Samples:
-    """The held-out part, if this is the data that the model was trained on; then the limit."""
+    """The held-out part, if this is the data that the model was trained on; then the limit.
+
+    The sample does not follow the run's seed, so that several seeds measure the attack alone.
+    """
     if model.trained_on:
         samples = samples.checked(reporter, skip_unreadable)
         unseen = [i for i, item in enumerate(samples.items) if item.digest not in model.trained_on]
@@ -111,7 +125,7 @@ def choose_images(
                 f"The model was trained on this data, so only its {len(unseen):,} held-out "
                 f"images were used, of {len(samples):,}.",
             )
-    return samples.limited(limit, seed).checked(reporter, skip_unreadable)
+    return samples.limited(limit, 0).checked(reporter, skip_unreadable)
 
 
 def open_subject(
@@ -132,7 +146,23 @@ def open_subject(
     values = samples.take([0]).pixels(model.preprocessing, model.bounds).numel()
     sample = samples.take(samples.across_classes(sample_size(values), seed))
     pixels = sample.pixels(model.preprocessing, model.bounds).to(device)
-    examined = examine(model, pixels, batch_size=batch_size, mixed_precision=mixed_precision)
+
+    def evidence() -> tuple[Tensor, Truth]:
+        positions = samples.across_classes(_EVIDENCE, 0)
+
+        def truth(count: int) -> list[int] | None:
+            classes = Classes(count, model.classes)
+            if not samples.labelled:
+                return None
+            labels, _ = map_labels(samples, classes, label_map)
+            return [labels[i] for i in positions]
+
+        x = samples.take(positions).pixels(model.preprocessing, model.bounds)
+        return x.to(device).flatten(1), truth
+
+    examined = examine(
+        model, pixels, batch_size=batch_size, mixed_precision=mixed_precision, evidence=evidence
+    )
     classes, labels = Classes(examined.class_count, model.classes), None
     if samples.labelled:
         labels, note = map_labels(samples, classes, label_map)

@@ -18,13 +18,15 @@ class Aim(Rowwise):
     labels: Tensor | None = None
     targets: Tensor | None = None
     least_likely: bool = False
+    reject: int | None = None
 
     def goal(self, logits: Tensor) -> Goal:
         logits = logits.detach().nan_to_num()
         label = logits.argmax(1) if self.labels is None else self.labels.to(logits.device)
+        goal = Goal(label, reject=self.reject)
         if self.least_likely:
-            return Goal(label, Goal(label).others(-logits).argmax(1))
-        return Goal(label, None if self.targets is None else self.targets.to(logits.device))
+            return replace(goal, target=goal.others(-logits).argmax(1))
+        return goal if self.targets is None else replace(goal, target=self.targets.to(label))
 
 
 @dataclass
@@ -54,13 +56,11 @@ def survey(
 ) -> Survey:
     if trusted.draws > 1:
         logits, slope = replace(trusted, draws=DRAWS).logits(x), None
-    elif fast.autocast:
-        logits, slope = trusted.logits(x), None
     elif not gradient or fast.repair == "estimate":
         logits, slope = fast.logits(x), None
     else:
         logits, slope = fast.run(x, lambda z, part: log_odds(z, aim[part].goal(z)))
-    if fast is not trusted and not fast.autocast:
+    if fast is not trusted:
         # The tuned copy's word is good enough, except on a close call.
         first, second = logits.topk(2).values.unbind(1)
         close = ~(first - second > 20 * trusted.safety_margin(logits))

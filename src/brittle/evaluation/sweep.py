@@ -27,11 +27,13 @@ class Bench:
     fast: Classifier
     threat: Threat
     source: Classifier | None = None  # another model, on which examples are crafted instead
+    coarse: Classifier | None = None  # `fast` in a lower precision
 
     def oracle(self, clean: Survey) -> Oracle:
         if self.source:  # examples that only just fool one model seldom fool another
             return Oracle(self.source, self.threat, clean.rows, stops_early=False)
-        return Oracle(self.fast, self.threat, clean.rows, clean=(clean.logits, clean.gradient))
+        known = clean.logits, clean.gradient
+        return Oracle(self.fast, self.threat, clean.rows, clean=known, coarse=self.coarse)
 
 
 class Closest:
@@ -64,6 +66,7 @@ class Sweep:
         self.best = Closest(clean.rows)
         self.errors = None if clean.rows.goal.target is None else Closest(clean.rows)
         self.undecided_from = torch.full_like(clean.rows.eps, torch.inf)
+        self.furthest = torch.full_like(clean.rows.eps, -torch.inf)  # each image's best lead
         self.columns: list[Judgement] = []
         # The images that each kind of trouble has touched.
         self._trouble: dict[str, Tensor] = {}
@@ -106,7 +109,8 @@ class Sweep:
         if eps == 0:
             shares = self.clean.logits.softmax(1).amax(1)
             yes = torch.ones_like(rows.eps, dtype=torch.bool)
-            return rows.origin, Judgement(yes, yes, ~yes, ~yes, rows.eps, rows.goal.label, shares)
+            lead, label = rows.goal.lead(self.clean.logits), rows.goal.label
+            return rows.origin, Judgement(yes, yes, ~yes, ~yes, rows.eps, label, shares, lead)
         if not self._once_is_enough:
             self._oracle.forget(rows.image)
         result = self._attempt(self.attack, rows)
@@ -194,6 +198,7 @@ class Sweep:
     def _verify(self, rows: Rows, x: Tensor) -> Judgement:
         verdict = judge(self.bench.trusted, self.bench.threat, rows, x)
         self.best.offer(rows.image, x, verdict, verdict.success)
+        self.furthest[rows.image] = self.furthest[rows.image].fmax(verdict.lead.to(x.dtype))
         if self.errors:
             self.errors.offer(rows.image, x, verdict, verdict.error)
         return verdict

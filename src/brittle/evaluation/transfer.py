@@ -45,7 +45,12 @@ def _resized(x: Tensor, size: tuple[int, ...] | None) -> Tensor:
 def source_classifier(source: Model, subject: Subject) -> Classifier:
     judged = subject.examined.trusted
     sample = subject.pixels(range(min(2, len(subject.samples)))).view(-1, *judged.shape)
-    examined = examine(source, _resized(sample, source.preprocessing.size))
+    sample = _resized(sample, source.preprocessing.size)
+
+    def same_count(count: int) -> None:
+        Classes(count, source.classes or subject.classes.names)
+
+    examined = examine(source, sample, evidence=lambda: (sample.flatten(1), same_count))
     theirs, ours = Classes(examined.class_count, source.classes), subject.classes
     order: list[int | None] = [*range(ours.count)] if ours.count == theirs.count else [None]
     is_imagenet = ours.count == theirs.count == 1000  # one order, though names are spelt variously

@@ -24,6 +24,7 @@ class Judgement(Rowwise):
     distance: Tensor
     predicted: Tensor
     confidence: Tensor
+    lead: Tensor  # how far past the goal the scores are; negative if short of it
 
 
 def judge(classifier: Classifier, threat: Threat, rows: Rows, x: Tensor) -> Judgement:
@@ -51,6 +52,7 @@ def judge(classifier: Classifier, threat: Threat, rows: Rows, x: Tensor) -> Judg
         distance=torch.where(valid, distance.minimum(rows.eps), distance),
         predicted=predicted,
         confidence=shares.gather(1, predicted[:, None])[:, 0],
+        lead=goal.lead(torch.stack(draws).mean(0)),
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import CheckpointError
 
 from brittle.errors import BrittleError
+from brittle.models.outputs import class_scores
 from brittle.models.surrogate import Kind, LastSquash, Surrogate
 from brittle.randomness import image_keys, signs
 
@@ -22,6 +23,7 @@ SliceLoss = Callable[[Tensor, slice], Tensor]
 
 T = TypeVar("T")
 
+NO_ROOM = "Out of memory with a single image. Use a smaller --size or a larger device."
 _ESTIMATE_PAIRS = 12
 
 
@@ -30,6 +32,7 @@ class Meter:
     """Work done, and the batch size that fits; shared by a model and its tuned copy."""
 
     batch_size: int = 64
+    most_at_once: int | None = None  # images under attack, once memory has set a limit
     forwards: int = 0
     backwards: int = 0
     seconds: float = 0.0
@@ -63,20 +66,23 @@ class Classifier:
     def safety_margin(self, logits: Tensor) -> Tensor:
         """For each row, a lead that rounding differences between batch sizes cannot undo."""
         top = logits.topk(2).values  # only these compete; a NaN sorts first
-        rounding, inner = torch.finfo(self.autocast or self.dtype).eps, 2e-5
-        if logits.is_cuda and torch.backends.cudnn.allow_tf32:
-            inner = 2.0**-10  # convolutions then keep a 10-bit mantissa
-        return inner * self.scale + 2 * rounding * top.abs().amax(1).clamp_min(self.scale)
+        rounding = torch.finfo(self.autocast or self.dtype).eps
+        return 2e-5 * self.scale + 2 * rounding * top.abs().amax(1).clamp_min(self.scale)
 
-    def scores(self, x: Tensor) -> Tensor:
-        """The module's own output for one batch, as [N, scores]."""
+    def output(self, x: Tensor) -> Any:
+        """What the module returns for one batch."""
         pixels = x.reshape(-1, *self.shape).to(self.dtype)
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         # Always a copy: some models normalise their input in place.
         pixels = (pixels if self.differentiable else pixels.detach()).clone(memory_format=layout)
         with torch.autocast(self.device.type, self.autocast) if self.autocast else nullcontext():
-            scores = _unwrap(self.module(pixels), len(pixels))
+            output = self.module(pixels)
         self.meter.forwards += len(pixels)
+        return output
+
+    def scores(self, x: Tensor) -> Tensor:
+        """The module's own scores for one batch, as [N, scores]."""
+        scores = class_scores(self.output(x), x.numel() // math.prod(self.shape))
         return scores.to(self.device, torch.promote_types(scores.dtype, torch.float32))
 
     def draw(self, x: Tensor) -> Tensor:
@@ -191,34 +197,14 @@ class Classifier:
         return gradient
 
     def _halve_batch(self, error: Exception, size: int) -> None:
-        # Only CUDA has an exception of its own; the CPU and MPS allocators say it in words.
-        words = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
-        if not (words or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+        if not is_out_of_memory(error):
             raise error
         if size == 1:
-            raise BrittleError(
-                "Out of memory with a single image. Use a smaller --size or a larger device."
-            ) from error
+            raise BrittleError(NO_ROOM) from error
         self.meter.batch_size = size // 2
 
 
-def _unwrap(output: Any, count: int) -> Tensor:
-    """The class scores inside a tensor, tuple, dict or Hugging Face output."""
-    if isinstance(output, Mapping):
-        output = next(iter(output.values())) if len(output) == 1 else output.get("logits", output)
-    output = getattr(output, "logits", output)
-    if isinstance(output, tuple | list) and output:
-        output = output[0]
-    if not isinstance(output, Tensor) or not output.is_floating_point():
-        found = output.dtype if isinstance(output, Tensor) else type(output).__name__
-        raise BrittleError(
-            f"The model returns {found}, not class scores. Make it return a float tensor "
-            "[images, classes], alone, first in a tuple or under the key 'logits'."
-        )
-    wide_axes = sum(size > 1 for size in output.shape[count > 1 :])
-    if wide_axes > 1 or (count > 1 and output.shape[:1] != (count,)):
-        raise BrittleError(
-            f"The model turns {count} images into scores of shape {list(output.shape)}. "
-            "Make it return one row of class scores per image."
-        )
-    return output.reshape(count, -1)
+def is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA has an exception of its own; the CPU and MPS allocators say it in words.
+    words = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
+    return words or isinstance(error, MemoryError | torch.OutOfMemoryError)

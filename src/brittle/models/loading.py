@@ -42,6 +42,7 @@ class ModelOptions(TypedDict, total=False):
     std: Numbers | None
     classes: PathLike | Sequence[str] | None
     bounds: Numbers | None
+    output: int | str | None
     allow_pickle: bool
 
 
@@ -131,6 +132,8 @@ def _configured(net: nn.Module, name: str, options: ModelOptions) -> Model:
         bounds=bounds,
     )
     model.trained_on = base.trained_on
+    model.output = base.output if (output := options.get("output")) is None else str(output)
+    model.normalised_by_user = base.normalised_by_user or options.get("mean") is not None
     if base.recipe:
         model.recipe = base.recipe | _storable(options, model)
     return model

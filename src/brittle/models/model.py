@@ -1,12 +1,9 @@
 """A network together with what is needed to feed it and to read it."""
 
 import hashlib
-import inspect
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from types import CodeType
 from typing import Any
 
 import torch
@@ -15,9 +12,7 @@ from torch import Tensor, nn
 from brittle.budgets import Bounds
 from brittle.data.preprocessing import Preprocessing
 from brittle.errors import BrittleError
-
-_LIBRARIES = {"builtins", "abc", "torch", "torchvision", "timm", "transformers", "brittle"}
-_INCIDENTAL = {"__module__", "__doc__", "__firstlineno__", "__slotnames__"}
+from brittle.models.outputs import named_output
 
 
 class Model(nn.Module):
@@ -47,6 +42,8 @@ class Model(nn.Module):
         self.classes = None if classes is None else list(classes)
         self.trained_on: frozenset[str] = frozenset()  # digests, for a model from `train`
         self.recipe: dict[str, Any] | None = None
+        self.output: str | None = None  # which of the network's outputs it returns
+        self.normalised_by_user = False  # and not as its publisher or its training says
         self.training = net.training
         if (mean is None) != (std is None) or (std is not None and min(std) <= 0):
             raise BrittleError("Give both mean and std, or neither, and every std above 0.")
@@ -62,7 +59,8 @@ class Model(nn.Module):
     def forward(self, x: Tensor) -> Any:
         if self.mean is not None and self.std is not None:
             x = (x - self.mean.to(x)) / self.std.to(x)
-        return self.net(x)
+        output = self.net(x)
+        return output if self.output is None else named_output(output, self.output)
 
     def statistics(self, bounds: Bounds) -> tuple[list[float] | None, list[float] | None]:
         """The mean and std that make the same network input out of pixels within `bounds`."""
@@ -91,27 +89,6 @@ class Model(nn.Module):
                 hasher.update(name.encode())
                 hasher.update(value.detach().cpu().flatten().view(torch.uint8).numpy().data)
         return hasher.hexdigest()[:16]
-
-    def code_digest(self) -> str:
-        """Changes when the layers or the user's own classes do, whatever the weights."""
-        kinds = dict.fromkeys(type(module) for module in self.net.modules())
-        layers = re.sub(r"0x[0-9a-f]+|factory_[0-9a-f]+", "", repr(self.net))
-        return hashlib.sha256(repr([layers, *map(class_digest, kinds)]).encode()).hexdigest()[:16]
-
-
-def class_digest(kind: type) -> str:
-    """Of the methods and plain attributes that a user's class and its own bases define."""
-
-    def describe(value: Any) -> Any:
-        code = getattr(inspect.unwrap(value), "__code__", value)
-        if isinstance(code, CodeType):
-            return code.co_code, code.co_names, [*map(describe, code.co_consts)]
-        return value if isinstance(value, int | float | str) else None
-
-    own = (base for base in kind.__mro__ if base.__module__.split(".")[0] not in _LIBRARIES)
-    members = (item for base in own for item in vars(base).items() if item[0] not in _INCIDENTAL)
-    described = [(name, describe(value)) for name, value in members]
-    return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 
 def best_device() -> torch.device:

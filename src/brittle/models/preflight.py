@@ -3,6 +3,7 @@
 import math
 import pickle
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from brittle.budgets import Bounds
+from brittle.data.labels import Classes
 from brittle.errors import BrittleError, gist
 from brittle.goals import Goal, log_odds
 from brittle.models.classifier import Classifier, Meter, Repair
 from brittle.models.model import Model
+from brittle.models.outputs import SeveralOutputs, Truth, candidates, choose_output
+from brittle.models.state import Snapshot, require_stateless
 from brittle.models.surrogate import LastSquash
 from brittle.models.tuning import FoldFinder, Pair, tuned_copy
 from brittle.randomness import image_keys, signs
@@ -24,6 +29,9 @@ _CPU_BATCH_BYTES = 200 * 2**20
 _MOST_IN_A_BATCH = 512
 _REPAIRS: tuple[Repair, ...] = ("none", "straight-through", "switched-on", "bridge")
 
+# Flat images and their labels, by which to tell a model's outputs apart. Few models need them.
+Evidence = Callable[[], tuple[Tensor, Truth]]
+
 
 @dataclass(frozen=True)
 class Examined:
@@ -31,6 +39,10 @@ class Examined:
     fast: Classifier  # for attacks
     logits: Tensor  # of the sample
     depends_on_batch: bool = False
+    coarse: Classifier | None = None  # `fast` in bfloat16, if mixed precision was asked for
+    gradient_error: str | None = None  # why the model's own gradient cannot be taken
+    rescales: bool = False  # whether its first layer was seen to get values outside the range
+    looks_multi_label: bool = False
 
     @property
     def class_count(self) -> int:
@@ -49,6 +61,7 @@ def examine(
     batch_size: int | None = None,
     mixed_precision: bool = False,
     tune: bool = True,
+    evidence: Evidence | None = None,
 ) -> Examined:
     if batch_size is not None and batch_size < 1:
         raise BrittleError(f"The batch size is {batch_size}. Use 1 or more, or leave it out.")
@@ -60,9 +73,13 @@ def examine(
         span=model.bounds[1] - model.bounds[0],
         meter=Meter(batch_size or len(sample)),
     )
-    x, state = sample.flatten(1), _generator_state(sample.device)
-    with FoldFinder(model) as finder, LastSquash() as squash, torch.no_grad():
-        scores = _first_scores(trusted, x)
+    x, state, snapshot = sample.flatten(1), _generator_state(sample.device), Snapshot(model)
+    try:
+        scores, finder, squash = _first_pass(trusted, x)
+    except SeveralOutputs:
+        model.output = _settle_output(trusted, model, *(evidence() if evidence else (x, None)))
+        scores, finder, squash = _first_pass(trusted, x)
+    require_stateless(trusted, x, snapshot)
     trusted = replace(trusted, probabilities=_are_probabilities(trusted, x, scores, squash, model))
     logits = trusted.logits(x) if trusted.probabilities or scores.shape[1] == 1 else scores
     trusted, depends_on_batch = replace(trusted, scale=_logit_scale(logits)), False
@@ -75,29 +92,71 @@ def examine(
         elif depends_on_batch := not _same(trusted, x[:1], logits[:1]):
             trusted.meter.batch_size = batch_size = 1
             logits = trusted.logits(x)
-    tunable = tune and trusted.draws == 1
+    tunable, gradient_error = tune and trusted.draws == 1, None
     fast, saved_bytes = _tuned(trusted, finder.pairs, x, logits) if tunable else (None, 0)
     if fast is None:
-        trusted, saved_bytes = _with_gradients(trusted, x, logits)
+        trusted, saved_bytes, gradient_error = _with_gradients(trusted, x, logits)
         fast = trusted
     # Handing the user's own model its input in this layout is a sixth faster, and changes nothing.
     trusted = replace(trusted, channels_last=fast.channels_last)
-    if mixed_precision:
-        fast = replace(fast, autocast=torch.bfloat16)
     trusted.meter.batch_size = batch_size or _fitting_batch(sample, saved_bytes / len(x))
-    return Examined(trusted, fast, logits, depends_on_batch)
+    return Examined(
+        trusted,
+        fast,
+        logits,
+        depends_on_batch,
+        coarse=replace(fast, autocast=torch.bfloat16) if mixed_precision else None,
+        gradient_error=gradient_error,
+        rescales=_leaves_range(finder.first_range, model.bounds),
+        looks_multi_label=_looks_multi_label(scores, squash),
+    )
 
 
-def _first_scores(classifier: Classifier, x: Tensor) -> Tensor:
+def _first_pass(classifier: Classifier, x: Tensor) -> tuple[Tensor, FoldFinder, LastSquash]:
+    """The scores, and what was seen on the way."""
     try:
-        return torch.cat(classifier.in_batches(len(x), lambda part: classifier.scores(x[part])))
+        with FoldFinder(classifier.module) as finder, LastSquash() as squash, torch.no_grad():
+            batches = classifier.in_batches(len(x), lambda part: classifier.scores(x[part]))
     except BrittleError:
         raise
     except Exception as error:
+        if "does not require grad" in str(error):
+            raise BrittleError(
+                "The model takes gradients in its own forward pass, as test-time adaptation does "
+                f"({gist(error)}), but its weights are frozen here so that it stays as it was. "
+                "Make it adapt a copy of them under torch.enable_grad(), or switch that off."
+            ) from error
         raise BrittleError(
             f"The model fails on images of shape {list(classifier.shape)} ({gist(error)}). "
             "Give it [N, C, H, W] at its own size; for files, set --size and --channels."
         ) from error
+    return torch.cat(batches), finder, squash
+
+
+def _settle_output(classifier: Classifier, model: Model, x: Tensor, truth: Truth | None) -> str:
+    def outputs(part: slice) -> dict[str, Tensor]:
+        return candidates(classifier.output(x[part]), len(x[part]))
+
+    def by_names_alone(count: int) -> None:
+        Classes(count, model.classes)
+
+    with torch.no_grad():
+        batches = classifier.in_batches(len(x), outputs)
+    whole = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+    return choose_output(whole, truth or by_names_alone)
+
+
+def _leaves_range(seen: Bounds | None, bounds: Bounds) -> bool:
+    slack = 0.1 * (bounds[1] - bounds[0])  # a resize may overshoot
+    return seen is not None and (seen[0] < bounds[0] - slack or seen[1] > bounds[1] + slack)
+
+
+def _looks_multi_label(scores: Tensor, squash: LastSquash) -> bool:
+    """A probability for each class on its own, as from a sigmoid."""
+    if scores.shape[1] == 1 or ((scores < 0) | (scores > 1)).any():
+        return False
+    is_squashed = squash.source_of(scores)[1].any() or ((scores > 0.5).sum(1) > 1).any()
+    return bool(is_squashed and ((scores.sum(1) - 1).abs() > 0.02).any())
 
 
 def _are_probabilities(
@@ -186,20 +245,27 @@ def _tuned(
     return None, 0
 
 
-def _with_gradients(trusted: Classifier, x: Tensor, logits: Tensor) -> tuple[Classifier, int]:
-    """With the least drastic repair that yields a gradient."""
-    saved_bytes = 0
+def _with_gradients(
+    trusted: Classifier, x: Tensor, logits: Tensor
+) -> tuple[Classifier, int, str | None]:
+    """With the least drastic repair that yields a gradient, and the error if its own raises one."""
+    saved_bytes, failure = 0, None
     for repair in _REPAIRS:
         attempt = replace(trusted, repair=repair)
         try:
             _, has_gradient, saved_bytes = _gradient_check(attempt, x, logits)
-        except (RuntimeError, TypeError):  # such as a call of .numpy() on the input
+        except BrittleError:
+            raise
+        except Exception as error:
+            leaves_torch = "numpy()" in str(error)  # that does hide the gradient
+            if repair == "none" and not leaves_torch:
+                failure = gist(error)
             if repair == "straight-through":
                 trusted = replace(trusted, differentiable=False)
             continue
         if has_gradient:
-            return attempt, saved_bytes
-    return replace(trusted, repair="estimate"), saved_bytes
+            return attempt, saved_bytes, failure
+    return replace(trusted, repair="estimate"), saved_bytes, failure
 
 
 def _fitting_batch(sample: Tensor, graph_bytes: float) -> int:

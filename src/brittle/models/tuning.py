@@ -21,9 +21,11 @@ class FoldFinder:
         self._latest: tuple[nn.Module, Tensor] | None = None
         self._calls: Counter[nn.Module] = Counter()
         self._pairs: list[tuple[nn.Module, nn.Module]] = []
+        self.first_range: tuple[float, float] | None = None  # of what the first layer is given
 
     def __enter__(self) -> "FoldFinder":
-        plain = (layer for layer in self._names if type(layer) in (nn.Conv2d, nn.BatchNorm2d))
+        kinds = (nn.Conv2d, nn.BatchNorm2d, nn.Linear)
+        plain = (layer for layer in self._names if type(layer) in kinds)
         self._hooks = [layer.register_forward_hook(self._see) for layer in plain]
         return self
 
@@ -33,7 +35,11 @@ class FoldFinder:
             hook.remove()
 
     def _see(self, layer: nn.Module, inputs: Any, output: Tensor) -> None:
+        if not self._calls and inputs:
+            self.first_range = float(inputs[0].min()), float(inputs[0].max())
         self._calls[layer] += 1
+        if isinstance(layer, nn.Linear):
+            return
         if isinstance(layer, nn.Conv2d):
             self._latest = layer, output
         elif self._latest and inputs and inputs[0] is self._latest[1] and layer.track_running_stats:

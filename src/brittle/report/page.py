@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -15,7 +15,7 @@ from brittle.report.figures import comparison_figure, curve_figure, encoded
 from brittle.report.pictures import data_url, difference, embedded, visibility
 from brittle.results.compare import Comparison
 from brittle.results.curves import Tally
-from brittle.results.schema import Picture, Run
+from brittle.results.schema import Picture, Run, Verdict
 from brittle.results.store import PATCH, read_gallery
 
 _MOST_CARDS, _PICTURE_SIDE = 96, 224
@@ -52,6 +52,11 @@ class Step:
     cards: list[Card]
 
     @property
+    def size(self) -> float:
+        """An attack need not spend its whole budget."""
+        return median(card.picture.distance for card in self.cards)
+
+    @property
     def psnr(self) -> float:
         return median(card.psnr for card in self.cards)
 
@@ -81,6 +86,7 @@ def render_run(run: Run, folder: Path) -> str:
             sum(image.is_right for image in run.images), len(run.images), run.repeats
         ),
         half=half,
+        unanswered=_unanswered(tally, half),
         focus=focus,
         at_focus=tally.curve([focus])[0],
         steps=steps,
@@ -94,9 +100,17 @@ def render_run(run: Run, folder: Path) -> str:
     )
 
 
-def render_comparison(compared: Comparison) -> str:
+def _unanswered(tally: Tally, half: float | None) -> int:
+    """How many attacked images ended in NaN, if the usual headline would pass over them."""
+    attacked = [image for image in tally.images if image.is_eligible]
+    count = sum(math.isnan(tally.distance(image)) for image in attacked)
+    return count if half is None or 4 * count > len(attacked) else 0
+
+
+def render_comparison(compared: Comparison, verdicts: Sequence[Verdict]) -> str:
     return _TEMPLATES.get_template("comparison.html").render(
         compared=compared,
+        verdicts=verdicts,
         story=story,
         grid=tables.comparison_grid(compared),
         plots=_plots(lambda narrow: comparison_figure(compared, narrow)),

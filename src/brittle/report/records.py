@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 
 from brittle.names import spreadsheet_text
 from brittle.report import story
@@ -16,27 +17,33 @@ _COLUMNS = (
 def records_csv(run: Run) -> str:
     tally = Tally.of(run)
     budgets = [point.eps for point in run.curve] if tally.pointwise else []
-    wrong_at = [tally.errors(eps) for eps in budgets]
+    columns = [(tally.correct(eps), tally.errors(eps)) for eps in budgets]
 
     def name(index: int | None) -> str:
-        return "" if index is None else spreadsheet_text(run.model.classes[index])
+        return "" if index is None else answer(index)
+
+    def answer(index: int | None) -> str:
+        return spreadsheet_text(story.class_name(run, index))
 
     writer = csv.writer(buffer := io.StringIO())
     writer.writerow([*_COLUMNS.split(), *(f"at {story.short_budget(run, e)}" for e in budgets)])
     for position, image in enumerate(run.images):
         example, file = tally.closest(image), image.file
-        errors = (column[position] for column in wrong_at)
+        answers = (image.label if right[position] else wrong[position] for right, wrong in columns)
+        became = [name(example.predicted), example.confidence] if example else ["", ""]
+        if math.isnan(distance := tally.distance(image)):
+            became[0] = answer(None)
         writer.writerow(
             [
                 spreadsheet_text(image.name),
                 name(image.label),
-                name(image.predicted),
+                answer(image.predicted),
                 image.confidence,
                 name(image.target),
-                "" if run.kind == "patch" else tally.distance(image),
-                *([name(example.predicted), example.confidence] if example else ["", ""]),
+                "" if run.kind == "patch" else distance,
+                *became,
                 *([spreadsheet_text(file.path), file.distance] if file else ["", ""]),
-                *(name(image.predicted if error is None else error) for error in errors),
+                *map(answer, answers),
             ]
         )
     return "\ufeff" + buffer.getvalue()  # the mark tells a spreadsheet that this is UTF-8

@@ -28,7 +28,9 @@ def table(grid: Grid) -> Table:
 
 
 def summary(run: Run) -> Group:
-    return Group(*_summary(run), *_remarks([str(finding) for finding in run.findings]))
+    return Group(
+        *_summary(run), *_remarks([f"{finding} [{finding.code}]" for finding in run.findings])
+    )
 
 
 def comparison(compared: Comparison) -> Group:
@@ -47,6 +49,7 @@ def _summary(run: Run) -> Iterator[RenderableType]:
     if run.kind == "attack":
         for position, image in enumerate(run.images):
             yield text(f"{image.name}: {story.photo_line(run, position)}")
+        yield from map(text, run.notes)
         return
     count = len(run.images) // run.repeats
     yield text(f"{run.model.name} on {count:,} images from {run.data.name}", "bold")

@@ -61,15 +61,19 @@ def compare_runs(
             gained, lost = pairs.count((False, True)), pairs.count((True, False))
             differences.append(Difference(name, eps, sum(before), gained, lost, len(pairs)))
     notes = [
-        f"{name}: {finding}"
+        str(finding.about(name))
         for name, run in zip(names, runs, strict=True)
         for finding in run.findings
     ]
-    if len({(repr(run.settings.attacks), run.settings.source) for run in runs}) > 1:
+    if attacks_differ(runs):
         notes.insert(0, "The runs used different attacks, which may explain a difference.")
     if not runs[0].data.labelled:
         notes.append(f"There are no labels, so the clean answers of {names[0]} count as right.")
     return Comparison(list(names), list(runs), shared, differences, notes)
+
+
+def attacks_differ(runs: Sequence[Run]) -> bool:
+    return len({(repr(run.settings.attacks), run.settings.source) for run in runs}) > 1
 
 
 def was_measured(run: Run, eps: float) -> bool:
@@ -94,7 +98,7 @@ def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> Non
         raise BrittleError(
             f"{first_name} and {name} are on different images or labels ({len(first.images)} from "
             f"{first.data.name}, {len(run.images)} from {run.data.name}). Evaluate both models on "
-            "the same DATA, with the same --limit and --seed."
+            "the same DATA, with the same --limit."
         )
     for aspect, theirs in _threat(run).items():
         if theirs != (ours := _threat(first)[aspect]):
@@ -110,6 +114,7 @@ def _threat(run: Run) -> dict[str, object]:
         "norm": settings.norm,
         "pixel range": list(settings.bounds),
         "target": settings.target,
+        "reject class": run.reject_name,
         "list of targets": settings.target == PER_IMAGE and [i.target for i in run.images],
         "kind of curve": "pointwise" if Tally.of(run).pointwise else "worst case",
         "meaning of ε": "a budget" if any(a.bounded for a in settings.attacks) else "a step size",

@@ -74,14 +74,16 @@ class Tally:
         ]
 
     def errors(self, eps: float) -> list[int | None]:
-        """For each image, the wrong class that it gets at `eps`, if any."""
+        """For each image, the wrong class that it gets at `eps`, if any: best of all its target."""
         column = self.column(eps)
 
         def error(image: ImageRecord) -> int | None:
             if not image.is_right:
                 return image.predicted
             if column is not None:
-                return next((c for c in self._classes(image, column) if c != image.label), None)
+                classes = self._classes(image, column)
+                wrong = [c for c in classes if c is not None and c != image.label]
+                return image.target if image.target in wrong else next(iter(wrong), None)
             examples = (self.closest(image), self.closest(image, any_error=True))
             return next((e.predicted for e in examples if e and e.distance <= at_most(eps)), None)
 

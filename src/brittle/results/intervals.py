@@ -1,15 +1,16 @@
 """95% intervals for the sample size. They say nothing about stronger attacks."""
 
 import math
-
-from scipy.special import betaincinv, ndtri
+from statistics import NormalDist
 
 _TAIL = 0.025
-_Z = float(ndtri(1 - _TAIL))
+_Z = NormalDist().inv_cdf(1 - _TAIL)
 
 
 def interval(count: float, total: float) -> tuple[float, float]:
     """The exact (Clopper-Pearson) interval for a share."""
+    from scipy.special import betaincinv  # slow to import, and many runs never ask
+
     low = betaincinv(count, total - count + 1, _TAIL) if count > 0 else 0.0
     high = betaincinv(count + 1, total - count, 1 - _TAIL) if count < total else 1.0
     return float(low), float(high)

@@ -2,10 +2,13 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 FORMAT = 1
 PER_IMAGE = "one per image"  # as a run's target
+HARMLESS = ("reject-class",)  # the only findings that cannot mean that accuracy is too high
+
+Status = Literal["pass", "fail", "undecided", "refused"]
 
 
 class Point(BaseModel):
@@ -92,6 +95,7 @@ class Settings(BaseModel):
     source: str | None = None  # the model that examples were crafted on, if another one
     mixed_precision: bool = False
     save_images: bool = False
+    reject_class: int | None = None  # the class that means "no answer", and is no error
 
 
 class ModelInfo(BaseModel):
@@ -101,6 +105,7 @@ class ModelInfo(BaseModel):
     input_shape: list[int]
     # The MODEL string and options that load it again; null for a module passed in Python.
     recipe: dict[str, Any] | None = None
+    output: str | None = None  # which of several outputs holds the scores
 
 
 class DataInfo(BaseModel):
@@ -109,16 +114,38 @@ class DataInfo(BaseModel):
     labelled: bool
     path: str | None = None
     skipped: list[str] = []
+    is_training_part: bool = False  # by the data's own split, for a model with no record of its own
 
 
 class Finding(BaseModel):
     code: str
     message: str
     advice: str
-    blocks_gate: bool = False  # the numbers cannot support a pass
+    blocks_gate: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blocking_unless_harmless(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {"blocks_gate": given.get("code") not in HARMLESS} | given
+
+    def about(self, name: str) -> "Finding":
+        return self.model_copy(update={"message": f"{name}: {self.message}"})
 
     def __str__(self) -> str:
         return f"{self.message} {self.advice}"
+
+
+class Verdict(BaseModel):
+    """A gate's answer. It is true only for a pass."""
+
+    status: Status
+    message: str
+    accepted: list[str] = []  # the doubts that would otherwise have stopped it
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
 
 
 class Picture(BaseModel):
@@ -156,6 +183,8 @@ class Run(BaseModel):
     summary: Summary | None = None
     findings: list[Finding] = []
     notes: list[str] = []
+    gates: list[Verdict] = []
+    accepted: list[str] = []  # the findings that may not stop a gate
     settings: Settings
     model: ModelInfo
     data: DataInfo
@@ -165,3 +194,8 @@ class Run(BaseModel):
     repeats: int = 1  # records per image: a patch is placed on each several times
     gallery: list[Picture] = []
     images: list[ImageRecord]
+
+    @property
+    def reject_name(self) -> str | None:
+        index = self.settings.reject_class
+        return None if index is None else self.model.classes[index]
