@@ -32,14 +32,16 @@ class Preprocessing(BaseModel):
             return self.resize
         top, side = (self.resize, self.resize) if self.resize else self.size
         if top * width >= side * height:
-            return top, max(self.size[1], int(top * width / height))
-        return max(self.size[0], int(side * height / width)), side
+            return top, max(side, int(top * width / height))
+        return max(top, int(side * height / width)), side
 
     def corner(self, height: int, width: int) -> Size:
         """The top and left of the crop, in a picture that has been resized."""
         assert self.size is not None
         rounded = round if self.crop_rounding == "even" else int
-        return rounded((height - self.size[0]) / 2), rounded((width - self.size[1]) / 2)
+        top, left = (height - self.size[0]) / 2, (width - self.size[1]) / 2
+        # Below zero the crop pads with black, and an odd row or column goes at the end.
+        return rounded(top) if top > 0 else int(top), rounded(left) if left > 0 else int(left)
 
     def coloured(self, picture: Image.Image) -> Image.Image:
         mode = {1: "L", 3: "RGB"}.get(self.channels or 0, picture.mode)
