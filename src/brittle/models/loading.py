@@ -17,8 +17,10 @@ from brittle.files import PathLike
 from brittle.models import published
 from brittle.models.local import Exported, call_factory, load_pickle
 from brittle.models.model import Model, best_device
-from brittle.models.saved import load_saved
+from brittle.models.saved import CARD, load_saved
+from brittle.models.weight_files import refuse_other_formats
 from brittle.models.weights import load_strictly, read_state
+from brittle.paths import shareable
 from brittle.randomness import private_state
 
 ModelSpec = nn.Module | PathLike
@@ -29,6 +31,7 @@ _PUBLISHERS = {
     "torchvision": published.load_torchvision,
     "hf": published.load_hugging_face,
 }
+_TIMM_FOLDER = "local-dir:"
 
 
 class ModelOptions(TypedDict, total=False):
@@ -59,7 +62,9 @@ def load_model(model: ModelSpec, **options: Unpack[ModelOptions]) -> Model:
         )
     with private_state(0), torch.inference_mode(False):  # building a network draws random numbers
         net, spec = _load(os.fspath(model), options)
-    loaded = _configured(with_own_pipeline(net, options), os.fspath(model), options)
+    # torchvision's loader adds the version to the name, where it had to work that out.
+    name = str(net.name) if spec.startswith("torchvision:") else os.fspath(model)
+    loaded = _configured(with_own_pipeline(net, options), name, options)
     loaded.recipe = {"model": spec, **_storable(options, loaded)}
     if loaded.placement()[0] in (None, torch.device("cpu")) and not isinstance(net, Exported):
         loaded.to(best_device())
@@ -84,17 +89,21 @@ def parse_bounds(bounds: Numbers) -> Bounds:
 def _load(spec: str, options: ModelOptions) -> tuple[nn.Module, str]:
     """The network, and a MODEL string for it that works from any folder."""
     allow_pickle = options.get("allow_pickle", False)
-    weights_path = Path(given) if (given := options.get("weights")) else None
-    weights = (read_state(weights_path, allow_pickle), weights_path) if weights_path else None
+    weights = read_state(Path(given), allow_pickle) if (given := options.get("weights")) else None
     publisher, _, name = spec.partition(":")
     if publisher in _PUBLISHERS:
         name = os.path.realpath(name) if publisher == "hf" and Path(name).is_dir() else name
-        return _PUBLISHERS[publisher](name, weights), f"{publisher}:{name}"
+        if name.startswith(_TIMM_FOLDER):
+            name = _TIMM_FOLDER + os.path.realpath(name.removeprefix(_TIMM_FOLDER))
+        size = None if (sides := options.get("size")) is None else parse_size(sides)
+        return _PUBLISHERS[publisher](name, weights, size), f"{publisher}:{name}"
     path, (file, _, factory) = Path(spec).expanduser(), spec.rpartition(":")
     net: nn.Module
     if file.endswith(".py"):
         net, spec = call_factory(Path(file), factory), f"{Path(file).resolve()}:{factory}"
     elif path.is_dir():
+        if not (path / CARD).is_file():
+            refuse_other_formats(path)
         net, spec = load_saved(path), str(path.resolve())
     elif path.is_file() and path.suffix != ".py":
         net = Exported(path) if path.suffix == ".pt2" else load_pickle(path, allow_pickle)
@@ -105,7 +114,7 @@ def _load(spec: str, options: ModelOptions) -> tuple[nn.Module, str]:
             "torchvision:NAME, hf:REPO, FILE.py:FACTORY or a torch.export .pt2 file."
         )
     if weights:
-        load_strictly(net.net if isinstance(net, Model) else net, *weights)
+        load_strictly(net.net if isinstance(net, Model) else net, weights)
     return net, spec
 
 
@@ -123,7 +132,7 @@ def _configured(net: nn.Module, name: str, options: ModelOptions) -> Model:
     classes = options.get("classes")
     model = Model(
         base.net,
-        base.name if name == Model.__name__ else name,
+        _shareable_name(base.name if name == Model.__name__ else name),
         preprocessing=_preprocessing(base, options, len(mean or [])),
         classes=base.classes if classes is None else _class_names(classes),
         mean=mean,
@@ -134,6 +143,12 @@ def _configured(net: nn.Module, name: str, options: ModelOptions) -> Model:
     if base.recipe:
         model.recipe = base.recipe | _storable(options, model)
     return model
+
+
+def _shareable_name(name: str) -> str:
+    """The name goes into reports, so it says nothing of this machine."""
+    publisher, marker, path = name.rpartition(_TIMM_FOLDER)
+    return publisher + marker + shareable(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _preprocessing(base: Model, options: ModelOptions, means: int) -> Preprocessing:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from brittle.data.decode import digest
 from brittle.errors import BrittleError, gist, unknown
-from brittle.models.weights import read_file
+from brittle.models.weight_files import read_file, refuse_lfs_pointer
 
 
 def call_factory(path: Path, name: str) -> nn.Module:
@@ -61,6 +61,7 @@ class Exported(nn.Module):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
+        refuse_lfs_pointer(path)
         try:
             program = torch.export.load(path)
         except Exception as error:
