@@ -179,7 +179,7 @@ def test_a_csv_saved_by_a_spreadsheet_reads_like_a_clean_one(tmp_path, text):
         (b"path,label\na.png,x\na.png,y\n", "line 3 labels a.png 'y'"),
         (b"path,label\na.png,x\nb,y\n", "line 3: 'b' is not an image"),
         (b"path,breed,colour\na.png,x,y\n", "breed, colour"),
-        ("path,label\na.png,x\n".encode("utf-16"), "CSV UTF-8"),
+        (b"PK\x03\x04\x00\x81\x8d", "CSV UTF-8"),
         (b"", "lists no image files"),
     ],
 )
@@ -245,7 +245,7 @@ def test_every_form_of_the_same_images_gives_the_same_verdicts(colours, tmp_path
 
 
 def test_a_bad_npz_says_what_it_should_hold(tmp_path):
-    np.savez(tmp_path / "a.npz", images=np.zeros((2, 3, 8, 8), np.uint8), labels=[0, 1])
+    np.savez(tmp_path / "a.npz", images=np.zeros((2, 5, 8, 8), np.uint8), labels=[0, 1])
     np.savez(tmp_path / "b.npz", x=np.zeros(3))
     for name in ("a.npz", "b.npz"):
         with pytest.raises(BrittleError, match="N × H × W × C"):

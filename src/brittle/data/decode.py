@@ -1,4 +1,4 @@
-"""Image files to upright 8-bit pictures, and back."""
+"""Image files to upright pictures, and back."""
 
 import hashlib
 import io
@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pi_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
+from brittle.data.bands import fourth_band
+from brittle.data.depth import is_deep, read_deep
 from brittle.errors import BrittleError, gist
 
 MOST_PIXELS = 300_000_000  # phone cameras reach 200 million
@@ -20,10 +23,16 @@ MOST_PIXELS = 300_000_000  # phone cameras reach 200 million
 ENDINGS = frozenset({
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".avif", ".gif", ".bmp",
     ".dib", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".tga", ".qoi",
-    ".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm",
+    ".heic", ".heif", ".hif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm",
 })  # fmt: skip
 # A PNG text key: the file is already what the model sees, so it is not resized or cropped again.
 MODEL_INPUT = "brittle-model-input"
+
+# 8 bits as L or RGB, or more as float [channels, height, width] from 0 to 1.
+Picture = Image.Image | Tensor
+
+# It turns a photograph as its container says and resets the EXIF tag, so that none turns twice.
+pi_heif.register_heif_opener()
 
 
 class UnreadableImage(BrittleError):
@@ -57,50 +66,55 @@ def _opened(path: Path | io.BytesIO) -> Iterator[Image.Image]:
         raise UnreadableImage(f"{path} cannot be read ({gist(error)})") from None
 
 
-def inspect(path: Path, *, fully: bool = False) -> str:
-    """A digest of the file, after the cheapest check that it is a whole image."""
+def inspect(path: Path, *, fully: bool = False) -> tuple[str, str | None]:
+    """After the cheapest check that the file is a whole image: its digest, and any remark."""
     with _opened(path) as image:
-        content = path.read_bytes()
+        content, remark = path.read_bytes(), None
         ending = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}.get(image.format or "")
-        if fully or image.mode in ("I", "F") or not (ending and content.endswith(ending)):
-            _eight_bit(image)
+        if is_deep(image):
+            remark = read_deep(image, content)[1]
+        elif fully or image.mode == "RGBA" or not (ending and content.endswith(ending)):
+            remark = _eight_bit(image)[1]
         elif image.format == "PNG":
             image.verify()
-    return digest(content)
+    return digest(content), remark
 
 
 def digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def decode(path: Path | io.BytesIO, at_least: int | None = None) -> Image.Image:
-    """The first frame as L or RGB. With `at_least`, a JPEG may be decoded at a reduced size."""
+def read_picture(path: Path | io.BytesIO, at_least: int | None = None) -> Picture:
+    """The first frame, at its full depth. With `at_least`, a JPEG may come at a reduced size."""
     with _opened(path) as image:
+        if is_deep(image):
+            content = path.read_bytes() if isinstance(path, Path) else path.getvalue()
+            return read_deep(image, content)[0]
         if at_least:
             image.draft(None, (at_least, at_least))
         ImageOps.exif_transpose(image, in_place=True)
-        return _eight_bit(image)
+        return _eight_bit(image)[0]
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def decode(path: Path | io.BytesIO) -> Image.Image:
+    """The first frame as 8-bit L or RGB."""
+    picture = read_picture(path)
+    return to_picture(picture * 255) if isinstance(picture, Tensor) else picture
+
+
+def _eight_bit(image: Image.Image) -> tuple[Image.Image, str | None]:
     image.load()
-    if image.mode.startswith(("I", "F")):
-        values, full = np.asarray(image), 1.0 if image.mode == "F" else 65535.0
-        if not 0 <= values.min() <= values.max() <= full:
-            raise ValueError(
-                f"its values run from {values.min()} to {values.max()}, not 0 to {full}"
-            )
-        return Image.fromarray((values * np.float32(255 / full)).round().astype(np.uint8))
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         srgb = ImageCms.createProfile("sRGB")
-        return (
-            ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-        )
+        converted = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+        return converted or image, None
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
+    band = np.asarray(image.getchannel("A")) if image.mode == "RGBA" else None
+    is_measurement, remark = fourth_band(image, band)
+    if image.has_transparency_data and not is_measurement:
         white = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(white, image.convert("RGBA")).convert(mode)
-    return image if image.mode == mode else image.convert(mode)
+        return Image.alpha_composite(white, image.convert("RGBA")).convert(mode), remark
+    return image if image.mode == mode else image.convert(mode), remark
 
 
 def to_picture(levels: Tensor) -> Image.Image:

@@ -1,83 +1,96 @@
 """Finding images and their classes in a tree of folders."""
 
+import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from brittle.data.decode import ENDINGS
+from brittle.data.naming import shareable_names
 from brittle.data.readers import FileReader
-from brittle.data.samples import Sample, Samples
+from brittle.data.samples import Samples, listed
 from brittle.errors import BrittleError, listing
 from brittle.files import UNFINISHED
 from brittle.names import natural_key, printable
+from brittle.paths import shareable
 
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
-_TRAINING = ("train", "training")
-_HELD_OUT = ("validation", "valid", "val", "test", "testing")
-
-
-def split_folders(root: Path) -> tuple[Path | None, Path | None]:
-    """The training and held-out folders, if that is how `root` is arranged."""
-    folders = {entry.name.lower(): entry for entry in _entries(root) if entry.is_dir()}
-    train = next((folders[name] for name in _TRAINING if name in folders), None)
-    held_out = next((folders[name] for name in _HELD_OUT if name in folders), None)
-    # "train" may just as well be a class, beside "bus" and "car".
-    if not (train and held_out) and not folders.keys() <= {*_TRAINING, *_HELD_OUT}:
-        return None, None
-    if train and held_out and _holds_classes(train) and not _holds_classes(held_out):
-        return train, None  # a competition's test folder, which has no labels
-    return train, held_out
-
-
-def _holds_classes(folder: Path) -> bool:
-    return any(entry.is_dir() for entry in _entries(folder))
+_FILE_ENDING = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,4}$")
 
 
 def open_folder(root: Path) -> Samples:
-    entries = _entries(root)
-    folders = {entry: list(_files(entry, {root.resolve()})) for entry in entries if entry.is_dir()}
-    found = [(path, folder.name) for folder, paths in folders.items() for path in paths]
-    images = [(path, label) for path, label in found if _is_image(path)]
-    loose = [entry for entry in entries if entry not in folders and _is_image(entry)]
+    """Class folders, or images with no labels."""
+    folders, files = contents(root)
+    found = [(path, folder.name) for folder in folders for path in _files(folder, {root.resolve()})]
+    images = [(path, label) for path, label in found if is_image(path.name)]
+    loose = [file for file in files if is_image(file.name)]
     if not images and not loose:
         raise BrittleError(f"There are no images in {root}. Give it a folder of images per class.")
-    if images and len(loose) > len(images) / 4:
+    if images and are_too_many_loose(len(loose), len(images)):
         raise BrittleError(
             f"{root} has {len(loose)} images of its own beside folders with {len(images)}, so "
             "the labels are unclear. Move them into class folders, or list the files as DATA."
         )
-    ignored = [path for path, _ in found if not _is_image(path)] + (loose if images else [])
-    names = listing((path.relative_to(root) for path in ignored), 3)
+    ignored = [path for path, _ in found if not is_image(path.name)] + (loose if images else [])
+    names = printable(listing((name_within(root, path) for path in ignored), 3))
     paths = [path for path, _ in images] or loose
-    labels = [_composed(label) for _, label in images] if images else [None for _ in loose]
+    classes = {folder.name: _composed(folder.name) for folder in folders}
+    labels = [classes[label] for _, label in images] if images else [None for _ in loose]
     return Samples(
-        str(root),
+        shareable(root),
         FileReader(paths),
-        listed([path.relative_to(root).as_posix() for path in paths], labels),
+        listed([name_within(root, path) for path in paths], labels),
         str(root.resolve()),
-        classes=[_composed(folder.name) for folder in folders] if images else [],
+        classes=list(classes.values()) if images else [],
         notes=[f"Left out, as not an image in a class folder: {names}."] if ignored else [],
     )
 
 
-def image_files(folder: Path) -> list[Path]:
-    """Every image at any depth."""
-    found = [path for path in _files(folder, set()) if _is_image(path)] if folder.is_dir() else []
-    if not found:
-        raise BrittleError(f"There are no images in {folder}. Check the path.")
-    return found
+def are_too_many_loose(loose: int, in_folders: int) -> bool:
+    """A few images beside class folders are previews or logos; more are part of the data."""
+    return loose > in_folders / 4
 
 
 def open_files(paths: Sequence[Path]) -> Samples:
     for path in paths:
         if not path.is_file():
             raise BrittleError(f"There is no file {path}. Give image files, or one folder.")
-    return Samples(listing(paths, 3), FileReader(paths), listed(paths, [None] * len(paths)))
+    names = shareable_names([path.as_posix() for path in paths], paths)
+    return Samples(listing(names, 3), FileReader(paths), listed(names, [None] * len(paths)))
 
 
-def listed(names: Sequence[object], labels: Sequence[int | str | None]) -> list[Sample]:
-    pairs = enumerate(zip(names, labels, strict=True))
-    return [Sample(key, printable(name), label) for key, (name, label) in pairs]
+def image_files(folder: Path) -> list[Path]:
+    """Every image at any depth."""
+    found = list(images_in(folder)) if folder.is_dir() else []
+    if not found:
+        raise BrittleError(f"There are no images in {folder}. Check the path.")
+    return found
+
+
+def images_in(folder: Path) -> Iterator[Path]:
+    return (path for path in _files(folder, set()) if is_image(path.name))
+
+
+def is_image(name: str) -> bool:
+    stem, _, ending = name.rpartition(".")
+    return bool(stem) and f".{ending.lower()}" in ENDINGS
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in _SYSTEM_FOLDERS
+
+
+def name_within(root: Path, path: Path) -> str:
+    """`relative_to`, at a fraction of its cost."""
+    return "/".join(path.parts[len(root.parts) :])
+
+
+def contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The folders and the files directly in `folder`."""
+    entries = _entries(folder)
+    folders = [path for path, is_folder in entries if is_folder]
+    return folders, [path for path, is_folder in entries if not is_folder]
 
 
 def _composed(name: str) -> str:
@@ -85,25 +98,40 @@ def _composed(name: str) -> str:
     return printable(unicodedata.normalize("NFC", name))
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in ENDINGS
+def _entries(folder: Path) -> list[tuple[Path, bool]]:
+    """In natural order, each with whether it is a folder."""
+    with os.scandir(folder) as scan:
+        visible = [entry for entry in scan if is_visible(entry.name)]
+    entries = []
+    for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
+        path = folder / entry.name
+        if entry.is_symlink() and not path.exists():
+            _refuse_lost_folder(path)
+            entries.append((path, False))
+        elif not (entry.is_dir() and _is_our_output(path)):
+            entries.append((path, entry.is_dir()))
+    return entries
 
 
-def _entries(folder: Path) -> list[Path]:
-    def is_ours(entry: Path) -> bool:
-        is_run = (entry / "report.html").exists() and (entry / "result.json").exists()
-        return is_run or (entry / "model.json").exists() or (entry / UNFINISHED / ".lock").exists()
+def _refuse_lost_folder(link: Path) -> None:
+    """A lost image is reported with the other unreadable files, but a lost class would not be."""
+    if not _FILE_ENDING.search(link.name):
+        raise BrittleError(
+            f"{link} is a link to {link.readlink()}, which is not there, so its images would be "
+            "missing. Repair the link or remove it."
+        )
 
-    visible = (e for e in folder.iterdir() if e.name[0] != "." and e.name not in _SYSTEM_FOLDERS)
-    kept = (entry for entry in visible if _is_image(entry) or not is_ours(entry))
-    return sorted(kept, key=lambda entry: natural_key(entry.name))
+
+def _is_our_output(folder: Path) -> bool:
+    is_run = (folder / "report.html").exists() and (folder / "result.json").exists()
+    return is_run or (folder / "model.json").exists() or (folder / UNFINISHED / ".lock").exists()
 
 
 def _files(folder: Path, above: set[Path]) -> Iterator[Path]:
     if folder.resolve() in above:  # a link back up the tree
         return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from _files(entry, above | {folder.resolve()})
+    for path, is_folder in _entries(folder):
+        if is_folder:
+            yield from _files(path, above | {folder.resolve()})
         else:
-            yield entry
+            yield path

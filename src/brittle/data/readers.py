@@ -2,41 +2,48 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from brittle.data.decode import (
+    Picture,
     UnreadableImage,
-    decode,
     digest,
     inspect,
     own_pixel_limit,
+    read_picture,
     to_picture,
 )
+from brittle.data.items import split_item
+from brittle.data.pictures import at_one_depth, preprocessed, shape_of
 from brittle.data.preprocessing import Preprocessing
 from brittle.errors import BrittleError
 from brittle.randomness import private_state
 
 T = TypeVar("T")
-Transform = Callable[[int, Image.Image], Tensor]  # of a key and its picture
-_VALUES_PER_BLOCK = 2**22
+Transform = Callable[[int, Picture], Tensor]  # of a key and its picture
+VALUES_PER_BLOCK = 2**22
 
 
 class Reader(ABC):
-    """Keys are positions in the source. Pixels are uint8 levels, or floats as they were given."""
+    """Keys are positions in the source. Pixels are uint8 levels or floats.
+
+    The floats of pictures run from 0 to 1, and those of tensors are as they were given.
+    """
 
     count: int
     # The least and greatest floating-point pixel that `digests` has come across.
     seen_range: tuple[float, float] | None = None
     # Whether it holds pictures, to be preprocessed, and not tensors that are ready for the model.
     holds_pictures = False
+    # What `digests` has found that the user should know, by key.
+    remarks: Mapping[int, str] = {}
 
     @abstractmethod
     def raw(self, keys: Sequence[int]) -> Tensor: ...
@@ -48,24 +55,28 @@ class Reader(ABC):
             and preprocessing.channels in (None, pixels.shape[1])
         ):
             return pixels
-        return torch.stack([preprocessing(to_picture(image)) for image in pixels])
+        return torch.stack([preprocessed(self._picture(image), preprocessing) for image in pixels])
 
     def transformed(self, keys: Sequence[int], transform: Transform, detail: int) -> list[Tensor]:
         """`transform` of each whole picture, which needs `detail` pixels a side at most."""
-        pixels = self.raw(keys)
-        levels = pixels * 255 if pixels.is_floating_point() else pixels
-        return [transform(key, to_picture(image)) for key, image in zip(keys, levels, strict=True)]
+        pairs = zip(keys, self.raw(keys), strict=True)
+        return [transform(key, self._picture(image)) for key, image in pairs]
+
+    def _picture(self, pixels: Tensor) -> Picture:
+        if not pixels.is_floating_point():
+            return to_picture(pixels)
+        return pixels if self.holds_pictures else to_picture(pixels * 255)
 
     def shapes(self, keys: Sequence[int]) -> list[tuple[int, ...]]:
         """The channels, height and width of each picture as it is."""
-        found = self.transformed(keys, lambda _, p: torch.tensor([len(p.mode), *p.size[::-1]]), 0)
+        found = self.transformed(keys, lambda _, picture: torch.tensor(shape_of(picture)), 0)
         return [tuple(shape.tolist()) for shape in found]
 
     def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[str | UnreadableImage]:
-        block = max(1, _VALUES_PER_BLOCK // self.raw(keys[:1]).numel())
+        block = max(1, VALUES_PER_BLOCK // self.raw(keys[:1]).numel())
         for start in range(0, len(keys), block):
             pixels = self.raw(keys[start : start + block]).cpu()
-            if pixels.is_floating_point():
+            if pixels.is_floating_point() and not self.holds_pictures:
                 ends = torch.tensor([*map(float, pixels.aminmax()), *(self.seen_range or ())])
                 self.seen_range = float(ends.min()), float(ends.max())
             for image in pixels.contiguous().flatten(1).view(torch.uint8).numpy():
@@ -83,12 +94,17 @@ class TensorReader(Reader):
 class ArrayFileReader(Reader):
     """An array on disk, mapped only while it is read so that it never stays in memory."""
 
-    def __init__(self, open_array: Callable[[], Any], holds_pictures: bool) -> None:
-        self.open_array, self.holds_pictures = open_array, holds_pictures
+    def __init__(
+        self,
+        open_array: Callable[[], Any],
+        holds_pictures: bool,
+        convert: Callable[[Any], Any] = np.asarray,
+    ) -> None:
+        self.open_array, self.holds_pictures, self.convert = open_array, holds_pictures, convert
         self.count = len(open_array())
 
     def raw(self, keys: Sequence[int]) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(self.open_array()[list(keys)]))
+        return torch.from_numpy(np.ascontiguousarray(self.convert(self.open_array()[list(keys)])))
 
 
 class DatasetReader(Reader):
@@ -109,23 +125,29 @@ class FileReader(Reader):
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths, self.count = paths, len(paths)
+        self.remarks: dict[int, str] = {}
 
     def raw(self, keys: Sequence[int]) -> Tensor:
         return self.read(keys, Preprocessing())
 
     def read(self, keys: Sequence[int], preprocessing: Preprocessing) -> Tensor:
-        images = self._each(keys, lambda key: preprocessing(decode(self.paths[key])))
-        return stack_alike(images, [str(self.paths[key]) for key in keys])
+        images = self._each(
+            keys, lambda key: preprocessed(read_picture(self.paths[key]), preprocessing)
+        )
+        return stack_alike(at_one_depth(images), [str(self.paths[key]) for key in keys])
 
     def transformed(self, keys: Sequence[int], transform: Transform, detail: int) -> list[Tensor]:
-        return self._each(keys, lambda key: transform(key, decode(self.paths[key], detail)))
+        return self._each(keys, lambda key: transform(key, read_picture(self.paths[key], detail)))
 
     def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[str | UnreadableImage]:
         def attempt(key: int) -> str | UnreadableImage:
             try:
-                return inspect(self.paths[key], fully=fully)
+                found, remark = inspect(self.paths[key], fully=fully)
             except UnreadableImage as error:
                 return error
+            if remark:
+                self.remarks[key] = remark
+            return found
 
         for start in range(0, len(keys), 256):
             yield from self._each(keys[start : start + 256], attempt)
@@ -134,22 +156,6 @@ class FileReader(Reader):
         threads = min(8, torch.get_num_threads(), os.cpu_count() or 1)
         with own_pixel_limit(), ThreadPoolExecutor(threads) as pool:
             return list(pool.map(work, keys))
-
-
-def split_item(item: Any) -> tuple[Tensor, Any]:
-    """The pixels and labels of a Dataset's item or a DataLoader's batch."""
-    label = None
-    if isinstance(item, dict):
-        label = item.get("label", item.get("labels"))
-        item = item.get("pixel_values", item.get("image", item))
-    elif isinstance(item, tuple | list):
-        item, label = item[0], item[1] if len(item) > 1 else None
-    if not isinstance(item, Tensor | np.ndarray):
-        raise BrittleError(
-            f"The data yields {type(item).__name__}, not tensors. Make it yield (image, label), "
-            "for example with transform=ToTensor() and no Normalize."
-        )
-    return torch.as_tensor(item).detach(), label
 
 
 def stack_alike(images: Sequence[Tensor], names: Sequence[str]) -> Tensor:

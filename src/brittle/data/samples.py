@@ -14,7 +14,8 @@ from brittle.budgets import Bounds
 from brittle.data.decode import digest
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.readers import Reader
-from brittle.errors import BrittleError
+from brittle.errors import BrittleError, listing
+from brittle.names import printable
 from brittle.progress import Reporter
 from brittle.randomness import shuffled
 
@@ -30,6 +31,8 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Samples:
+    """All of its text can be shared, except `path`."""
+
     name: str
     reader: Reader
     items: list[Sample]
@@ -37,6 +40,7 @@ class Samples:
     classes: list[str] = field(default_factory=list)  # in order, with those that have no images
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    is_training_part: bool = False  # by the data's own account
 
     def __len__(self) -> int:
         return len(self.items)
@@ -58,6 +62,9 @@ class Samples:
         notes = [*self.notes, note] if note else self.notes
         return replace(self, items=[self.items[i] for i in positions], notes=notes)
 
+    def noting(self, *notes: str) -> "Samples":
+        return replace(self, notes=[*self.notes, *notes])
+
     def checked(self, reporter: Reporter, skip_unreadable: bool = False) -> "Samples":
         """With each image's digest, after making sure that all can be read."""
         if self.items[0].digest:
@@ -76,7 +83,15 @@ class Samples:
                     update(len(items))
         if not items:
             raise BrittleError(f"None of the images in {self.name} can be read. Check the files.")
-        return replace(self, items=items, skipped=skipped)
+        return replace(self, items=items, skipped=skipped).noting(*self._remarks())
+
+    def _remarks(self) -> list[str]:
+        """What the reader had to assume, once for all the files that it applies to."""
+        names = defaultdict(list)
+        for item in self.items:
+            if remark := self.reader.remarks.get(item.key):
+                names[remark].append(item.name)
+        return [f"In {listing(some, 2)}, {remark}." for remark, some in names.items()]
 
     def digest(self) -> str:
         return digest(" ".join(f"{item.digest}:{item.label!a}" for item in self.items).encode())
@@ -126,7 +141,15 @@ class Samples:
 
     def pixels(self, preprocessing: Preprocessing, bounds: Bounds) -> Tensor:
         """All of these images, in the declared range. Use `take` first for a batch."""
-        return in_range(self.reader.read(self.keys, preprocessing), bounds)
+        pixels = self.reader.read(self.keys, preprocessing)
+        if self.reader.holds_pictures and pixels.is_floating_point():
+            return pixels * (bounds[1] - bounds[0]) + bounds[0]
+        return in_range(pixels, bounds)
+
+
+def listed(names: Sequence[object], labels: Sequence[Label | None]) -> list[Sample]:
+    pairs = enumerate(zip(names, labels, strict=True))
+    return [Sample(key, printable(name), label) for key, (name, label) in pairs]
 
 
 def in_range(pixels: Tensor, bounds: Bounds) -> Tensor:

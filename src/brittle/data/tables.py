@@ -1,57 +1,88 @@
-"""CSV files as people save them: a list of images, a label mapping, a list of classes."""
+"""Tables whose columns are known by their content, and the two small ones: mappings and classes."""
 
-import csv
-import io
-import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from brittle.data.decode import ENDINGS
-from brittle.data.folders import listed
-from brittle.data.readers import FileReader
-from brittle.data.samples import Samples
-from brittle.errors import BrittleError, gist, listing
+from brittle.data.text import Row, parse_json, read_text, split_rows
+from brittle.errors import BrittleError, listing
 from brittle.names import match_key, printable
 
-Row = tuple[int, list[str]]  # a line number and its cells
-_LABEL_HEADINGS = {"label", "labels", "class", "classes", "category", "target", "y", "class name"}
+# From the surest to the least sure. `y` is not here, as it is just as often a coordinate.
+LABEL_HEADINGS = (
+    {"label", "labels", "class", "classes"},
+    {"category", "target", "class name", "classname", "label name"},
+    {"class id", "classid", "label id", "category id"},
+)
+_SPREADSHEET_NUMBER = re.compile(r"^([0-9]+)[.,]0{1,2}$")
 
 
-def open_table(path: Path) -> Samples:
-    """The column of paths is known by its content, so titles and odd headings do no harm."""
-    column, header, rows = _find_column(path, _names_image)
-    if not rows:
-        raise BrittleError(f"{path} lists no image files. Give it the columns path and label.")
-    body = [
-        (line, cells)
-        for line, cells in rows
-        if cells != header and (_names_image(_cell(cells, column)) or not _is_remark(cells))
-    ]
-    label_column = _label_column(path, header, body, column)
-    found: dict[Path, tuple[str, str | None]] = {}
-    for line, cells in body:
-        name = _cell(cells, column).replace("\\", "/")
-        label = None if label_column is None else _plain_label(_cell(cells, label_column))
-        if not name or label == "":
-            missing = "label" if name else "path"
-            raise BrittleError(f"{path}, line {line} has no {missing}. Fill it in or delete it.")
-        file = _locate(path, line, name)
-        if (earlier := found.setdefault(file, (name, label))[1]) != label:
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]  # empty if there is none
+    rows: list[Row]
+    key: int  # the column that says what each row is about
+
+    @classmethod
+    def starting_at(cls, path: Path, rows: list[Row], first: int, key: int) -> "Table":
+        """The header is the last row before `first` that heads the key column."""
+        header = next((row.cells for row in reversed(rows[:first]) if row.cell(key)), [])
+        return cls(path, header, rows[first:], key)
+
+    def heading(self, column: int) -> str:
+        return self.header[column] if column < len(self.header) else ""
+
+    def headed(self, headings: Collection[str]) -> list[int]:
+        found = (i for i, heading in enumerate(self.header) if match_key(heading) in headings)
+        return [column for column in found if column != self.key]
+
+    def values(self, column: int) -> set[str]:
+        return {row.cell(column) for row in self.rows}
+
+    def other_columns(self) -> list[int]:
+        """Those that hold anything, apart from the key and row numbers."""
+        filled = {i for row in self.rows for i, cell in enumerate(row.cells) if cell}
+        others = sorted(filled - {self.key})
+        # A column with no heading among columns that have one is a row number.
+        headed = [i for i in others if self.heading(i)] if len(self.header) > 1 else []
+        return headed or others
+
+    def label_column(self, others: Sequence[int]) -> int | None:
+        """The one that is headed as the label, or else the only one of `others`."""
+        choices = next(filter(None, map(self.headed, LABEL_HEADINGS)), others)
+        if len(choices) > 1:
             raise BrittleError(
-                f"{path}, line {line} labels {name} {label!r}, but an earlier line says "
-                f"{earlier!r}. Keep one of them."
+                f"{self.path} has several columns that could be the class ({self.titles(choices)})."
+                " Head the right one, and only that one, 'class'."
             )
-    repeats = len(body) - len(found)
-    return Samples(
-        str(path),
-        FileReader(list(found)),
-        listed(*zip(*found.values(), strict=True)),
-        str(path.resolve()),
-        notes=[f"{repeats} repeated rows of {path} were counted once."] if repeats else [],
-    )
+        return choices[0] if choices else None
+
+    def titles(self, columns: Iterable[int]) -> str:
+        return listing(printable(self.heading(i)) or f"column {i + 1}" for i in columns)
+
+
+def count_fitting(rows: list[Row], belongs: Callable[[str], bool]) -> Counter[int]:
+    """How many different cells of each column belong."""
+    distinct = {(i, cell) for row in rows for i, cell in enumerate(row.cells) if cell}
+    return Counter(column for column, cell in distinct if belongs(cell))
+
+
+def find_table(path: Path, rows: list[Row], belongs: Callable[[str], bool]) -> Table | None:
+    """Its key is the column that best fits `belongs`, so titles and odd headings do no harm."""
+    counts = count_fitting(rows, belongs)
+    if not counts:
+        return None
+    key = max(sorted(counts), key=counts.__getitem__)
+    first = next(i for i, row in enumerate(rows) if belongs(row.cell(key)))
+    return Table.starting_at(path, rows, first, key)
+
+
+def plain_label(cell: str) -> str:
+    """Spreadsheets turn 3 into 3.0 or 3,00."""
+    return printable(_SPREADSHEET_NUMBER.sub(r"\1", cell))
 
 
 def read_mapping(path: Path, labels: Collection[str]) -> dict[str, str]:
@@ -59,21 +90,23 @@ def read_mapping(path: Path, labels: Collection[str]) -> dict[str, str]:
     known = {match_key(label): label for label in labels}
 
     def is_known(cell: str) -> bool:
-        return match_key(_plain_label(cell)) in known
+        return match_key(plain_label(cell)) in known
 
+    text, pairs = read_text(path), []
     if path.suffix.lower() == ".json":
-        pairs = [(key, str(value)) for key, value in _json(path, dict).items() if is_known(key)]
-    else:
-        column, header, rows = _find_column(path, is_known)
-        rows = [(line, cells) for line, cells in rows if is_known(_cell(cells, column))]
-        other = _label_column(path, header, rows, column)
-        pairs = [(c[column], "" if other is None else _cell(c, other)) for _, c in rows]
+        content = parse_json(path, text, dict)
+        pairs = [(key, str(value)) for key, value in content.items() if is_known(key)]
+    elif table := find_table(path, split_rows(path, text), is_known):
+        rows = [row for row in table.rows if is_known(row.cell(table.key))]
+        table = Table(path, table.header, rows, table.key)
+        other = table.label_column(table.other_columns())
+        pairs = [(row.cell(table.key), "" if other is None else row.cell(other)) for row in rows]
     remedy = "Use two columns: the data's label, then the model's class."
     if not pairs:
         raise BrittleError(f"{path} has none of the data's labels ({listing(labels)}). {remedy}")
     mapping: dict[str, str] = {}
     for key, value in pairs:
-        label, name = known[match_key(_plain_label(key))], _plain_label(value)
+        label, name = known[match_key(plain_label(key))], plain_label(value)
         if not name or mapping.setdefault(label, name) != name:
             raise BrittleError(f"{path} does not give {label!r} exactly one class. {remedy}")
     return mapping
@@ -81,99 +114,6 @@ def read_mapping(path: Path, labels: Collection[str]) -> dict[str, str]:
 
 def read_classes(path: Path) -> list[str]:
     """One name per line, or a JSON list."""
-    names = _json(path, list) if path.suffix.lower() == ".json" else _text(path).splitlines()
+    text = read_text(path)
+    names = parse_json(path, text, list) if path.suffix.lower() == ".json" else text.splitlines()
     return [str(name).strip() for name in names if str(name).strip()]
-
-
-def _text(path: Path) -> str:
-    if not path.is_file():
-        raise BrittleError(f"There is no file {path}. Check the path.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise BrittleError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.")
-    return text
-
-
-def _json(path: Path, kind: type) -> Any:
-    try:
-        content = json.loads(_text(path))
-    except json.JSONDecodeError as error:
-        raise BrittleError(f"{path} is not valid JSON ({gist(error)}). Correct it.") from None
-    if not isinstance(content, kind):
-        raise BrittleError(f"{path} should hold one JSON {'object' if kind is dict else 'list'}.")
-    return content
-
-
-def _find_column(path: Path, belongs: Callable[[str], bool]) -> tuple[int, list[str], list[Row]]:
-    """The column whose cells best fit `belongs`, the header, and the rows from its first one on.
-
-    The separator is whichever gives the most such cells, best with others beside them.
-    """
-    text = _text(path)
-
-    def split(separator: str) -> list[Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-        return [(line, cells) for line, cells in rows if any(cells)]
-
-    def fit(rows: list[Row]) -> int:
-        return sum(1 + (len(cells) > 1) for _, cells in rows if any(map(belongs, cells)))
-
-    try:
-        rows = max(map(split, "\t;,|"), key=fit)
-    except csv.Error as error:
-        raise BrittleError(f"{path} is not a CSV file ({error}). Check its quotes.") from None
-    distinct = {(i, cell) for _, cells in rows for i, cell in enumerate(cells) if belongs(cell)}
-    places = Counter(i for i, _ in distinct)
-    if not places:
-        return 0, [], []
-    column = max(sorted(places), key=places.__getitem__)
-    first = next(i for i, (_, cells) in enumerate(rows) if belongs(_cell(cells, column)))
-    header = next((cells for _, cells in reversed(rows[:first]) if _cell(cells, column)), [])
-    return column, header, rows[first:]
-
-
-def _cell(cells: list[str], column: int) -> str:
-    return cells[column] if column < len(cells) else ""
-
-
-def _names_image(cell: str) -> bool:
-    return PureWindowsPath(cell).suffix.lower() in ENDINGS
-
-
-def _is_remark(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if cell]
-    return len(filled) == 1 or filled[0].startswith("#") or match_key(filled[0]) == "total"
-
-
-def _plain_label(cell: str) -> str:
-    """Spreadsheets turn 3 into 3.0 or 3,00."""
-    return printable(re.sub(r"^([0-9]+)[.,]0{1,2}$", r"\1", cell))
-
-
-def _label_column(path: Path, header: list[str], body: list[Row], keys: int) -> int | None:
-    filled = sorted({i for _, cells in body for i, cell in enumerate(cells) if cell} - {keys})
-    named = [i for i, heading in enumerate(header) if match_key(heading) in _LABEL_HEADINGS]
-    named = [i for i in named if i != keys]
-    # A column with no heading among columns that have one is a row number.
-    headed = [i for i in filled if _cell(header, i)] if len(header) > 1 else filled
-    choices = named or headed or filled
-    if len(choices) > 1:
-        headings = listing(_cell(header, i) or f"column {i + 1}" for i in choices)
-        raise BrittleError(
-            f"{path} has several columns that could be the class ({headings}). "
-            "Head the right one, and only that one, 'class'."
-        )
-    return choices[0] if choices else None
-
-
-def _locate(table: Path, line: int, name: str) -> Path:
-    for base in (table.parent, Path()):
-        if (file := base / name).is_file():
-            return file
-    if not _names_image(name):
-        raise BrittleError(f"{table}, line {line}: {name!r} is not an image file. Correct it.")
-    return table.parent / name  # reported, or skipped, with the other unreadable files

@@ -8,6 +8,8 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
+from brittle.data.decode import Picture
+from brittle.data.pictures import at_one_depth, reshaped
 from brittle.data.preprocessing import Preprocessing, to_levels
 from brittle.data.samples import Samples, check_range, in_range
 from brittle.data.sources import Data, open_parts
@@ -27,10 +29,14 @@ def open_split(
     """The training images, the held-out images, and the class names."""
     train, held_out = open_parts(data, reporter, skip_unreadable)
     if not train.labelled:
-        raise BrittleError(f"{train.name} has no labels. Put the images in one folder per class.")
+        raise BrittleError(
+            f"{train.name} has no labels. Put the images in one folder per class, "
+            "or a CSV of their labels beside them."
+        )
     classes = _class_names(train)
-    if train.reader.seen_range:
-        check_range(*train.reader.seen_range, UNIT)
+    for part in (train, held_out):
+        if part.reader.seen_range:
+            check_range(*part.reader.seen_range, UNIT)
     known = {match_key(name) for name in classes}
     labels = {item.label for item in held_out.items if isinstance(item.label, str)}
     if strangers := sorted(label for label in labels if match_key(label) not in known):
@@ -76,7 +82,7 @@ class Corpus:
         if read(keys[:1], self.preprocessing).nbytes * len(keys) > _MOST_CACHED_BYTES:
             return None
         blocks = (keys[start : start + 1024] for start in range(0, len(keys), 1024))
-        return torch.cat([read(block, self.preprocessing) for block in blocks])
+        return torch.cat(at_one_depth([read(block, self.preprocessing) for block in blocks]))
 
     def plain(self, positions: Tensor) -> Tensor:
         """As the model will see them in use."""
@@ -103,14 +109,18 @@ class Corpus:
         dice = uniform(fork(positions.int(), salt), 5 * crops).view(len(positions), crops, 5)
         keys = [self.samples.items[position].key for position in positions.tolist()]
         throws = dict(zip(keys, dice.tolist(), strict=True))
+        geometry = self.preprocessing.model_copy(update={"channels": None})
 
-        def cut(key: int, picture: Image.Image) -> Tensor:
-            picture = self.preprocessing.coloured(picture)
-            views = [self.preprocessing(picture)] if plain else []
-            return torch.stack(views + [self._crop(picture, *throw) for throw in throws[key]])
+        def cut(key: int, picture: Picture) -> Tensor:
+            def all_views(image: Image.Image) -> Tensor:
+                views = [geometry(image)] if plain else []
+                return torch.stack(views + [self._crop(image, *throw) for throw in throws[key]])
+
+            return reshaped(picture, self.preprocessing, all_views)
 
         detail = 3 * max(self.preprocessing.size or (0,))
-        return torch.stack(self.samples.reader.transformed(keys, cut, detail)) / 255
+        cuts = self.samples.reader.transformed(keys, cut, detail)
+        return in_range(torch.stack(at_one_depth(cuts)), UNIT)
 
     def _crop(
         self, picture: Image.Image, area: float, shape: float, top: float, left: float, flip: float

@@ -1,0 +1,112 @@
+"""Reading a list of images: a CSV, JSON lines, or `path label` lines."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from brittle.data.columns import ID_HEADINGS
+from brittle.data.decode import ENDINGS
+from brittle.data.finder import Finder
+from brittle.data.folders import is_image
+from brittle.data.tables import LABEL_HEADINGS, Table, count_fitting, find_table
+from brittle.data.text import Row, json_rows, read_text, split_rows
+from brittle.errors import BrittleError
+from brittle.names import match_key
+
+LIST_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl")
+_ANY_ENDING = "|".join(map(re.escape, sorted(ENDINGS)))
+# The path may hold spaces if it has an ending, which shows where it stops.
+_PATH_THEN_LABEL = re.compile(rf'"?(.+?(?:{_ANY_ENDING})|\S+?)"?\s+(.+)', re.IGNORECASE)
+_HEADINGS = ID_HEADINGS.union(*LABEL_HEADINGS)
+
+
+def read_image_list(path: Path, finder: Finder) -> Table | None:
+    """Its key column names the images. None if no column does."""
+    text = read_text(path)
+    rows = json_rows(path, text) if path.suffix.lower() == ".jsonl" else split_rows(path, text)
+    table = find_table(path, rows, is_image)
+    if table is None:
+        spaced = _spaced_rows(text)
+        table = (
+            find_table(path, spaced, is_image)
+            or _find_ids(path, rows, finder)
+            or _find_ids(path, spaced, finder)
+        )
+    if table is None:
+        return None
+    is_list = all(len(row.cells) == 1 for row in table.rows)
+
+    def is_entry(row: Row) -> bool:
+        name = row.cell(table.key)
+        if row.cells == table.header:
+            return False
+        if is_image(name) or not _is_remark(row):
+            return True
+        # An id with no label beside it is a gap in the labels, not a remark.
+        is_id = not is_image(table.rows[0].cell(table.key))
+        return is_id and (bool(finder.matches(name)) or (is_list and " " not in name))
+
+    return replace(table, rows=[row for row in table.rows if is_entry(row)])
+
+
+def _spaced_rows(text: str) -> list[Row]:
+    rows = []
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if match := _PATH_THEN_LABEL.fullmatch(line):
+            first, *rest = match[2].split()
+            # A class's name may hold spaces, but numbers after it are further columns.
+            are_columns = all(word.isdecimal() for word in rest)
+            is_name = len(rest) == 1 and not first.isdecimal()
+            cells = [first, *rest] if are_columns and not is_name else [match[2]]
+            rows.append(Row(number, [match[1], *cells]))
+        elif line:
+            rows.append(Row(number, [line]))
+    return rows
+
+
+def _find_ids(path: Path, rows: list[Row], finder: Finder) -> Table | None:
+    """Where names have no endings, the key is the column that matches the files nearby."""
+    counts = count_fitting(rows, lambda cell: bool(finder.matches(cell)))
+    if not counts:
+        return None
+    start = next((i for i, row in enumerate(rows[:50]) if _is_header(row)), None)
+    header = Row(0, []) if start is None else rows[start]
+    # Where files are numbered, row numbers and class numbers match some of them too.
+    columns = [i for i in sorted(counts) if match_key(header.cell(i)) in ID_HEADINGS]
+    if not columns and start is not None:
+        columns = [i for i in sorted(counts) if _may_head_ids(header.cell(i))]
+    columns = columns or ([] if start is not None else sorted(counts))
+    if not columns:
+        return None
+    key = max(columns, key=counts.__getitem__)
+    first = _first_id(rows, key, finder) if start is None else start + 1
+    table = Table.starting_at(path, rows, first, key)
+    for other in columns:
+        is_rival = counts[other] == counts[key]
+        if is_rival and any(row.cell(other) != row.cell(key) for row in table.rows):
+            raise BrittleError(
+                f"{path} has several columns that could name the images "
+                f"({table.titles([key, other])}). Head the right one, and only that one, 'image'."
+            )
+    return table
+
+
+def _is_header(row: Row) -> bool:
+    return any(match_key(cell) in _HEADINGS for cell in row.cells)
+
+
+def _may_head_ids(heading: str) -> bool:
+    return bool(heading) and match_key(heading) not in {*_HEADINGS, "unnamed: 0", "index"}
+
+
+def _first_id(rows: list[Row], key: int, finder: Finder) -> int:
+    first = next(i for i, row in enumerate(rows) if finder.matches(row.cell(key)))
+    # The first images may be missing. Their rows, unlike a header, have digits in the id.
+    while first and re.search(r"\d", rows[first - 1].cell(key)) and not _is_remark(rows[first - 1]):
+        first -= 1
+    return first
+
+
+def _is_remark(row: Row) -> bool:
+    filled = [cell for cell in row.cells if cell]
+    return len(filled) == 1 or filled[0].startswith("#") or match_key(filled[0]) == "total"

@@ -1,0 +1,121 @@
+"""DATA that is given in Python: tensors, a Dataset or a DataLoader."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brittle.data.items import split_item
+from brittle.data.readers import ArrayFileReader, DatasetReader, Reader, TensorReader, stack_alike
+from brittle.data.samples import Label, Samples, listed
+from brittle.errors import BrittleError
+from brittle.randomness import private_state
+
+
+def open_tensors(images: Any, labels: Any) -> Samples:
+    images = torch.as_tensor(images)
+    check_images(images)
+    return numbered("tensors", TensorReader(channels_first(images)), labels)
+
+
+def open_dataset(dataset: Any) -> Samples:
+    reader = DatasetReader(dataset)
+    labels = [split_item(reader.item(key))[1] for key in range(len(dataset))]
+    plain = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+    return numbered(type(dataset).__name__, reader, plain)
+
+
+def open_stream(batches: Iterable[Any]) -> Samples:
+    """Write a one-way stream to a temporary file, so that any image can be read again."""
+    file, first = tempfile.TemporaryFile(), None  # noqa: SIM115  (the reader keeps it open)
+    labels: list[Label | None] = []
+    with private_state(0):  # a shuffling loader then gives the same order when a run resumes
+        for batch in batches:
+            images, batch_labels = split_item(batch)
+            images = images.cpu() if images.dtype != torch.bfloat16 else images.float().cpu()
+            first = images[0] if first is None else first
+            stack_alike([first, images[0]], ["item 0", f"item {len(labels)}"])
+            file.write(images.to(first.dtype).contiguous().numpy().data)
+            labels += _labels(batch_labels, len(images))
+    file.flush()
+    if first is None:
+        raise BrittleError("The DataLoader yields no images. Give it at least one.")
+    dtype, shape = first.numpy().dtype, (len(labels), *first.shape)
+    reader = ArrayFileReader(lambda: np.memmap(file, dtype, "r", shape=shape), False)
+    return numbered("DataLoader", reader, labels)
+
+
+def numbered(name: str, reader: Reader, labels: Any) -> Samples:
+    """Images that have no names of their own."""
+    if not reader.count:
+        raise BrittleError(f"The {name} holds no images. Give it at least one.")
+    check_images(reader.raw([0]))
+    return Samples(name, reader, listed(range(reader.count), _labels(labels, reader.count)))
+
+
+def _labels(labels: Any, count: int) -> Sequence[Label | None]:
+    """From nothing, names, class indices or one-hot rows."""
+    if labels is None:
+        return [None] * count
+    if isinstance(labels, Sequence) and any(label is None for label in labels):
+        if any(label is not None for label in labels):
+            raise BrittleError("Only some of the images have labels. Label all of them, or none.")
+        return [None] * count
+    if len(labels) == count and all(isinstance(label, str) for label in labels):
+        return [str(label) for label in labels]
+    values = _numbers(labels, "labels")
+    if values.dim() == 2 and len(values) == count and values.shape[1] > 1:
+        return _from_one_hot(values)
+    return class_indices(values, count)
+
+
+def _from_one_hot(rows: Tensor) -> list[int]:
+    if not ((rows == 0) | (rows == 1)).all():
+        raise BrittleError(
+            f"The labels have shape {list(rows.shape)}, but are not one-hot. "
+            "Give one class index per image."
+        )
+    ones = (rows == 1).sum(1)
+    if (ones > 1).any():
+        raise BrittleError(
+            f"The labels are multi-label: {int((ones > 1).sum()):,} images have several classes. "
+            "Give one class per image."
+        )
+    if (ones == 0).any():
+        raise BrittleError(
+            f"{int((ones == 0).sum()):,} rows of the one-hot labels mark no class, as in "
+            "multi-label data. Give one class per image."
+        )
+    return (rows == 1).nonzero()[:, 1].tolist()
+
+
+def class_indices(labels: Any, count: int, what: str = "labels") -> list[int]:
+    values = _numbers(labels, what)
+    if values.numel() != count or (values.is_floating_point() and values.frac().any()):
+        raise BrittleError(
+            f"There are {count} images, but the {what} have shape {list(values.shape)} or are not "
+            "whole numbers. Give one class index per image."
+        )
+    return values.flatten().long().tolist()
+
+
+def _numbers(labels: Any, what: str) -> Tensor:
+    try:
+        return torch.as_tensor(labels).detach().cpu()
+    except (TypeError, ValueError, RuntimeError):
+        raise BrittleError(f"The {what} are not numbers. Give one class index per image.") from None
+
+
+def check_images(images: Tensor) -> None:
+    if not (images.is_floating_point() or images.dtype == torch.uint8):
+        raise BrittleError(f"The images are {images.dtype}. Give floats, or uint8 from 0 to 255.")
+    if not 2 <= images.dim() <= 4 or not images.numel():
+        raise BrittleError(f"The images have shape {list(images.shape)}. Give [N, C, H, W].")
+
+
+def channels_first(images: Tensor) -> Tensor:
+    is_last = images.dim() == 4 and images.shape[3] in (1, 3) and images.shape[1] not in (1, 3)
+    return images.permute(0, 3, 1, 2) if is_last and images.dtype == torch.uint8 else images
