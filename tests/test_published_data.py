@@ -134,6 +134,7 @@ def test_evaluate_takes_the_held_out_part_and_training_both(tmp_path, layout):
     ("header", "row"),
     [
         ROBOFLOW,
+        ("file,blue,green,red,Remarks", "a{i}.png,{hot},sharp"),
         ("id_code,diagnosis", "a{i},{label}"),
         (",image_id,label", "{i},a{i},{name}"),
         ("file_name,x,y,species", "a{i}.png,3,1,{name}"),
@@ -168,7 +169,8 @@ def test_a_competition_has_only_its_training_part(tmp_path):
     for data in (root, root / "train.csv"):
         assert_read(data, TRAINING)
         assert open_data(data).is_training_part
-    assert open_data(root / "train").is_training_part
+    images = open_data(root / "train")
+    assert images.is_training_part and "train.csv" in images.notes[0]
 
 
 def test_classes_that_sound_like_parts_stay_classes(tmp_path):
@@ -211,7 +213,7 @@ def test_a_dead_link_to_a_class_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8", "utf-8-sig"])
-@pytest.mark.parametrize("names", [["pâté", "maçã", "œuf"], ["Größe", "niño", "è, là"]])
+@pytest.mark.parametrize("names", [["pâté", "maçã", "œuf"], ["Größe", "µ½", "è, là"]])
 def test_short_files_keep_their_accents(tmp_path, encoding, names):
     write(tmp_path, {"a{i}.png": HELD_OUT})
     text = "".join(f"a{i}.png;{name}\r\n" for i, name in enumerate(names))

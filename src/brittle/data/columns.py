@@ -13,7 +13,9 @@ ID_HEADINGS = frozenset({
     "id", "id code", "image", "image id", "imageid", "img", "img id", "image name", "img name",
     "file", "file name", "filename", "file id", "path", "file path", "filepath", "image path",
 })  # fmt: skip
-_ROW_NUMBER_HEADINGS = {"unnamed: 0", "index"}
+ASIDE_HEADINGS = frozenset({
+    "unnamed: 0", "index", "note", "notes", "remark", "remarks", "comment", "comments",
+})  # fmt: skip
 _GEOMETRY_WORDS = frozenset({
     "x", "y", "z", "w", "h", "width", "height", "xmin", "ymin", "xmax", "ymax", "min", "max",
     "roi", "bbox", "left", "top", "right", "bottom",
@@ -57,7 +59,7 @@ class Labels:
 
 
 def find_labels(table: Table) -> Labels:
-    bookkeeping = table.headed(ID_HEADINGS | _ROW_NUMBER_HEADINGS)
+    bookkeeping = table.headed(ID_HEADINGS | ASIDE_HEADINGS)
     others = [i for i in table.other_columns() if i not in (*bookkeeping, split_column(table))]
     if _are_one_hot(table, others):
         return Labels(table, others)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from brittle.data.columns import ID_HEADINGS
+from brittle.data.columns import ASIDE_HEADINGS, ID_HEADINGS
 from brittle.data.decode import ENDINGS
 from brittle.data.finder import Finder
 from brittle.data.folders import is_image
@@ -96,7 +96,7 @@ def _is_header(row: Row) -> bool:
 
 
 def _may_head_ids(heading: str) -> bool:
-    return bool(heading) and match_key(heading) not in {*_HEADINGS, "unnamed: 0", "index"}
+    return bool(heading) and match_key(heading) not in _HEADINGS | ASIDE_HEADINGS
 
 
 def _first_id(rows: list[Row], key: int, finder: Finder) -> int:

@@ -11,6 +11,7 @@ from brittle.data.folders import (
     is_image,
     open_folder,
 )
+from brittle.data.image_lists import LIST_ENDINGS
 from brittle.data.label_files import parts_from_tables
 from brittle.data.parts import (
     FILLER_WORDS,
@@ -34,6 +35,8 @@ _OTHER_LABEL_ENDINGS = (".txt", ".json", ".xml", ".mat", ".npy")
 
 def folder_parts(root: Path) -> Parts:
     parts, _ = _parts_in(root, "all")
+    if "all" in parts and not parts["all"].labelled:
+        parts["all"] = parts["all"].noting(*_about_tables_above(root))
     is_training = "train" in (role_of(root.absolute().name), role_of_folder(root))
     if parts.keys() == {"all"} and is_training:
         return {"train": parts["all"]}
@@ -71,6 +74,18 @@ def _parts_in(folder: Path, role: Role) -> tuple[Parts, dict[Role, Path]]:
         bare = {r: inner for r, inner in bare.items() if r in parts and r not in listed}
     notes += _about_unread([file for file in files if file not in used], parts)
     return {r: part.noting(*notes) for r, part in parts.items()}, bare
+
+
+def _about_tables_above(folder: Path) -> list[str]:
+    """DATA is `train_images`, say, and train.csv lies beside it."""
+    role, above = role_of(folder.absolute().name), folder.absolute().parent
+    if role == "all" and not is_filler(folder.absolute().name):
+        return []
+    tables = sorted(file for ending in LIST_ENDINGS for file in above.glob(f"*{ending}"))
+    fitting = [f.name for f in tables if role_of(f.stem) == role != "all" or f.suffix == ".csv"]
+    names = printable(listing(fitting, 3))
+    remedy = "To use labels from there, give the table as DATA."
+    return [f"The folder above holds {names}. {remedy}"] if names else []
 
 
 def _about_unread(files: list[Path], parts: Parts) -> list[str]:

@@ -13,7 +13,7 @@ from clevercsv.dialect import SimpleDialect
 
 from brittle.errors import BrittleError, gist
 
-# A few accented names are too little to tell one code page from another, so only one is offered.
+# The first that fits is used. A few accented names cannot tell code pages apart, so there is one.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # The first wins a tie: a comma is likelier to be part of a name than a tab is.
 _DIALECTS = [SimpleDialect(separator, '"', "") for separator in "\t;,|"]
@@ -32,8 +32,11 @@ def read_text(path: Path) -> str:
     """With every line ending as a line feed."""
     if not path.is_file():
         raise BrittleError(f"There is no file {path}. Check the path.")
-    # Lists of file names are not prose, so no amount of "mess" may rule an encoding out.
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=100).best()
+    # Lists of file names are not prose, so how "messy" they look may not decide the encoding.
+    matches = charset_normalizer.from_path(
+        path, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in str(match):
         raise BrittleError(
             f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it again as 'CSV UTF-8'."
