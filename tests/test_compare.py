@@ -93,9 +93,11 @@ def test_the_regression_gate(runs, cli):
     good, worse = (runs[0] / name for name in ("good", "worse"))
     assert cli("compare", good, good, "--no-regression").code == 0
     assert cli("compare", good, worse, "--no-regression").code == 1
-    assert cli("compare", good, worse, "--no-regression", "--tolerance", "90%").code == 0
+    # Its bias matters less on larger inputs, which looks like a forgotten normalisation.
+    gate = ["compare", good, worse, "--no-regression", "--accept", "normalisation"]
+    assert cli(*gate, "--tolerance", "90%").code == 0
     loss = -brittle.compare(good, worse).differences[0].change
-    close = cli("compare", good, worse, "--eps", 0, "--no-regression", "--tolerance", loss + 0.02)
+    close = cli(*gate, "--eps", 0, "--tolerance", loss + 0.02)
     assert close.code == 3 and "too few" in close.out
     assert cli("compare", good, runs[0], "--no-regression").code == 2
 

@@ -305,14 +305,19 @@ def test_all_wrong(linear, tmp_path):
     assert result.accuracy(0) == 0 and codes(result) == ["near-chance"]
 
 
-def test_mixed_precision_attacks_but_does_not_judge(digits):
-    exact = brittle.evaluate(digits.model, digits.data, eps=0.1, effort="quick")
-    mixed = brittle.evaluate(
-        digits.model, digits.data, eps=0.1, effort="quick", mixed_precision=True
+@pytest.mark.parametrize("eps", [0.1, None])
+def test_mixed_precision_costs_no_strength(digits, eps):
+    seen = set()
+    model = Wrapped(digits.model, after=lambda z: seen.add(z.dtype) or z)
+    exact, mixed = (
+        brittle.evaluate(model, digits.data, eps=eps, mixed_precision=flag)
+        for flag in (False, True)
     )
-    broken = mixed.distances.isfinite()
+    assert torch.bfloat16 in seen and mixed.passes < 1.5 * exact.passes
+    broken = (mixed.distances > 0) & mixed.distances.isfinite()
+    assert torch.equal(broken, (exact.distances > 0) & exact.distances.isfinite())
     assert (digits.model(mixed.adversarials()[broken]).argmax(1) != digits.y[broken]).all()
-    assert mixed.accuracy(0.1) == pytest.approx(exact.accuracy(0.1), abs=0.08)
+    assert (mixed.distances / exact.distances)[broken].mean() < 1.01
 
 
 @pytest.mark.parametrize(

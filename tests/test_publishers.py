@@ -1,7 +1,6 @@
 """Less usual models of each publisher, against the logits of its own pipeline."""
 
 import json
-from contextlib import nullcontext
 
 import pytest
 import timm
@@ -139,13 +138,15 @@ def test_a_torchvision_transformer_takes_another_size(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("version", "auxiliary", "rescales"),
-    [("", True, False), ("", False, True), (".scratch",) + 2 * (False,)],
+    [("", True, False), (".IMAGENET1K_V1", False, True), (".scratch",) + 2 * (False,)],
 )
 def test_googlenet_scales_its_input_as_in_training(tmp_path, version, auxiliary, rescales):
     net = trained(torchvision.models.GoogLeNet(5, auxiliary, rescales, init_weights=False))
     weights = as_checkpoint(net, tmp_path)
-    with nullcontext() if version else pytest.warns(UserWarning, match="transform_input"):
-        ours = brittle.load_model(f"torchvision:googlenet{version}", weights=weights)
+    if not auxiliary:
+        with pytest.raises(BrittleError, match="does not show how its input was scaled"):
+            brittle.load_model("torchvision:googlenet", weights=weights)
+    ours = brittle.load_model(f"torchvision:googlenet{version}", weights=weights)
     assert_same(ours, net(torchvision.models.GoogLeNet_Weights.DEFAULT.transforms()(CAT)[None]))
     assert ours.name.endswith(".IMAGENET1K_V1" if rescales else ".scratch")
 
@@ -248,8 +249,8 @@ def test_siglip2_takes_patches(tmp_path):
     net = trained(hf.Siglip2ForImageClassification(hf.Siglip2Config(vision_config=vision)))
     processor = hf.Siglip2ImageProcessor(patch_size=8, max_num_patches=26)
     spec, square = as_hf_folder(net, processor, tmp_path), CAT.crop((0, 0, 300, 300))
-    with pytest.warns(UserWarning, match="squashed to 40 × 40"):
-        assert_same(brittle.load_model(spec), through_hf(net, processor, square), square)
+    assert_same(ours := brittle.load_model(spec), through_hf(net, processor, square), square)
+    assert "squashed to 40 × 40" in ours.notes[0]
     ours = brittle.load_model(spec, size="32x48", resize="32x48")
     assert_same(ours, through_hf(net, processor))
     with pytest.raises(BrittleError, match="multiples of 8"):

@@ -9,10 +9,11 @@ import time
 
 import pytest
 import torch
-from helpers import Wrapped, linear_problem
+from helpers import Sign, Wrapped, linear_problem
 
 import brittle
 from brittle import BrittleError
+from brittle.attacks import PGD
 
 OPTIONS = {"eps": [0.05, 0.1], "attack": "pgd", "batch_size": 2}
 
@@ -38,7 +39,7 @@ def test_a_stopped_run_resumes_to_the_same_result(digits, tmp_path, error):
     whole = brittle.evaluate(Wrapped(digits.model, count := Fuse()), digits.data, **OPTIONS)
     with pytest.raises(type(error)):
         brittle.evaluate(
-            Wrapped(digits.model, Fuse(error, count.seen // 2)),
+            Wrapped(digits.model, Fuse(error, count.seen * 3 // 4)),
             digits.data,
             out=tmp_path,
             **OPTIONS,
@@ -49,7 +50,7 @@ def test_a_stopped_run_resumes_to_the_same_result(digits, tmp_path, error):
     resumed = brittle.evaluate(
         Wrapped(digits.model, rest := Fuse()), digits.data, out=tmp_path, pictures=0, **OPTIONS
     )
-    assert resumed.run.images == whole.run.images and rest.seen < 0.85 * count.seen
+    assert resumed.run.images == whole.run.images and rest.seen < 0.75 * count.seen
     assert torch.equal(resumed.adversarials(), whole.adversarials())
     assert not (tmp_path / "unfinished").exists()
 
@@ -92,7 +93,7 @@ def test_another_job_is_refused_and_nothing_is_overwritten(linear, tmp_path):
 
     first = evaluate()
     stored = (tmp_path / "result.json").read_bytes()
-    same_weights = torch.nn.Sequential(*linear.model, torch.nn.Tanhshrink(), torch.nn.LogSoftmax(1))
+    same_weights = torch.nn.Sequential(*linear.model, torch.nn.LogSoftmax(1), torch.nn.Tanhshrink())
     for change, words in [
         ({"eps": 0.2}, "eps"),
         ({"seed": 1}, "seed"),
@@ -205,3 +206,79 @@ def test_two_workers_train_one_model(digits_file, tmp_path):
     output, _ = launched.communicate(timeout=120)
     assert launched.returncode == 0, output
     assert json.loads((tmp_path / "model.json").read_text())["training"]["accuracy"] > 0.85
+
+
+NOISE, STEP = 0.01, 1.0
+
+
+class Shaky(Sign):
+    def forward(self, model, x, y, eps):
+        return super().forward(model, x, y, STEP * eps)
+
+
+class Around(brittle.BaseAttack):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def forward(self, model, x, y, eps):
+        return self.inner.forward(model, x, y, eps)
+
+
+@pytest.mark.parametrize("eps", [0.001, 0.3], ids=["none broken", "all broken"])
+@pytest.mark.parametrize("constant", ["NOISE", "STEP"])
+def test_a_changed_constant_is_another_job(linear, tmp_path, monkeypatch, constant, eps):
+    model = Wrapped(linear.model, after=lambda z: z + NOISE * torch.randn_like(z))
+
+    def evaluate():
+        return brittle.evaluate(model, linear.data, eps=eps, attack=Shaky(), out=tmp_path)
+
+    assert evaluate().run == evaluate().run
+    monkeypatch.setitem(globals(), constant, {"NOISE": 0.05, "STEP": 0.9}[constant])
+    with pytest.raises(BrittleError, match=r"differs in: model.*replay"):
+        evaluate()
+
+
+def test_only_behaviour_tells_one_attack_from_another(linear, tmp_path):
+    class Idle(Sign):
+        def forward(self, model, x, y, eps):
+            return x
+
+    def evaluate(inner):
+        return brittle.evaluate(
+            linear.model, linear.data, eps=0.1, attack=Around(inner), out=tmp_path
+        )
+
+    assert evaluate(Sign()).run == evaluate(Shaky()).run
+    with pytest.raises(BrittleError, match="differs in: model or attack"):
+        evaluate(Idle())
+
+
+def test_a_resume_takes_a_smaller_batch_size(digits, tmp_path):
+    options = {"eps": 0.1, "attack": "pgd", "out": tmp_path}
+    whole = brittle.evaluate(digits.model, digits.data, eps=0.1, attack="pgd")
+
+    def stop(x):
+        if list(tmp_path.glob("unfinished/*.json")):
+            raise KeyboardInterrupt
+        return x
+
+    with pytest.raises(KeyboardInterrupt):
+        brittle.evaluate(Wrapped(digits.model, stop), digits.data, batch_size=5, **options)
+    sizes = []
+    watched = Wrapped(digits.model, lambda x: sizes.append(len(x)) or x)
+    resumed = brittle.evaluate(watched, digits.data, batch_size=2, **options)
+    assert len(list(tmp_path.glob("examples/*"))) > 3 and max(sizes) == 2
+    assert torch.equal(resumed.distances.isinf(), whole.distances.isinf())
+    assert (resumed.adversarials() - digits.x).abs().max() <= 0.1001
+
+
+def test_an_attacks_own_tensors_may_run_out_of_memory(digits, tmp_path):
+    class Greedy(PGD):
+        def craft(self, oracle, rows):
+            if len(rows) > 3:
+                raise torch.OutOfMemoryError
+            return super().craft(oracle, rows)
+
+    roomy = brittle.evaluate(digits.model, digits.data, eps=0.1, attack="pgd")
+    tight = brittle.evaluate(digits.model, digits.data, eps=0.1, attack=Greedy(), out=tmp_path)
+    assert torch.equal(roomy.distances.isinf(), tight.distances.isinf()) and tight.run.gallery

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import Wrapped, size
+from helpers import Wrapped, colour_picture, size
 from PIL import Image
 from skimage.data import chelsea
 
@@ -179,3 +179,17 @@ def test_a_placed_patch_covers_its_stated_area():
         covered = placed.sum(1) / placed.amax(1) / 4800
         assert torch.allclose(covered, torch.tensor(0.2), atol=0.006)
         assert len(placed.argmax(1).unique()) > 40
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_a_large_photograph_is_attacked_in_blocks_and_judged_whole(colours, tmp_path, norm):
+    colour_picture(0, 1, (1201, 903)).save(photo := tmp_path / "large.png")
+    result = brittle.attack_photos(colours.model, photo, norm=norm, out=tmp_path / "out")
+    model, (record,) = brittle.load_model(colours.model), result.run.images
+    attacked = Image.open(tmp_path / "out/large.png")
+    assert model(model.preprocessing(attacked)[None] / 255).argmax() != record.label
+    reached = size(read(tmp_path / "out/large.png") - read(photo), norm).item()
+    assert reached == pytest.approx(record.file.distance, rel=1e-4)
+    # Each pixel of the model's input stands for this many of the photograph's.
+    small = brittle.evaluate(model, photo, norm=norm).distances.item()
+    assert reached < 1.3 * small * (903 / 16 if norm == "l2" else 1)

@@ -44,7 +44,7 @@ class Goal(Rowwise):
             return pivot
         both = torch.stack([pivot, logits[:, self.reject]], 1)
         # The gradient pushes on both, since a reject score often just trails the best rival's.
-        heat = logits.detach().std(1, keepdim=True).clamp_min(1e-30)
+        heat = (logits.amax(1) - logits.amin(1)).detach()[:, None].clamp_min(1e-30) / 3
         soft = ((both.detach() / heat).softmax(1) * both).sum(1)
         return both.detach().amax(1) + (soft - soft.detach())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from brittle.files import PathLike
 
 # What may stand before and after the path in a MODEL string or a flag: hf:DIR, --out=DIR, FILE.py:f
-_AROUND_A_PATH = re.compile(r"(hf:|--[\w-]+=)?(.*?)((?<=\.py):\w+)?", re.DOTALL)
+_AROUND_A_PATH = re.compile(r"(hf:|timm:local-dir:|--[\w-]+=)?(.*?)((?<=\.py):\w+)?", re.DOTALL)
 
 
 def shareable(path: PathLike) -> str:

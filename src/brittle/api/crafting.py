@@ -9,9 +9,9 @@ from brittle.attacks import AttackSpec, resolve_attacks
 from brittle.attacks.crafting import craft, in_dtype_of
 from brittle.attacks.oracle import Rows
 from brittle.budgets import Budget, check_budgets, parse_budget, parse_norm
+from brittle.data.in_memory import check_images, class_indices
 from brittle.data.labels import Classes
 from brittle.data.samples import check_range, in_range
-from brittle.data.sources import check_images, class_indices
 from brittle.errors import BrittleError
 from brittle.evaluation.subject import Target, isolated, resolve_aim
 from brittle.models.loading import ModelOptions, ModelSpec, load_model

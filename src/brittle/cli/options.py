@@ -36,7 +36,7 @@ Accept = Annotated[
 ]
 
 _MODEL_OPTIONS = {
-    "weights": Annotated[Path | None, Option(help="A safetensors file or state dict to load.")],
+    "weights": Annotated[Path | None, Option(help="Weights to load: FILE, or FILE:PART of it.")],
     "size": Annotated[str | None, Option(help="The model's input size: 224 or HEIGHTxWIDTH.")],
     "resize": Annotated[str | None, Option(help="The shorter side before the centre crop.")],
     "channels": Annotated[int | None, Option(help="1 for grey, 3 for colour.")],

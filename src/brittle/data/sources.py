@@ -17,8 +17,6 @@ from brittle.data.folders import open_files
 from brittle.data.image_lists import LIST_ENDINGS, read_image_list
 from brittle.data.in_memory import (
     channels_first,
-    check_images,
-    class_indices,
     numbered,
     open_dataset,
     open_stream,
@@ -32,8 +30,6 @@ from brittle.data.readers import TensorReader
 from brittle.data.samples import Samples
 from brittle.errors import BrittleError, gist
 from brittle.progress import Reporter
-
-__all__ = ["Data", "check_images", "class_indices", "open_data", "open_parts"]
 
 Data = Any  # a path, paths, (images, labels), images, a Dataset or a DataLoader
 _DOWNLOADS = {"mnist": "MNIST", "cifar10": "CIFAR10"}

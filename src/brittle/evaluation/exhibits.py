@@ -19,6 +19,8 @@ from brittle.threats import Threat
 
 MOST_PICTURED_BUDGETS = 15
 
+Shown = tuple[Picture, tuple[Pixels, Pixels]]
+
 
 def thinned(budgets: Sequence[float]) -> list[float]:
     count = min(len(budgets), MOST_PICTURED_BUDGETS)
@@ -66,12 +68,24 @@ def make_gallery(
     positions = [i for i in order if records[i].is_eligible][:count]
     if not positions:
         return []
-    tally = Tally(records, job.settings)
+    tally, shown = Tally(records, job.settings), list[Shown]()
+
+    def add(some: range) -> None:
+        shown.extend(_pictures(job, tally, positions[some.start : some.stop], budgets))
+
+    job.as_memory_allows(range(len(positions)), add)
+    pictures, pairs = zip(*sorted(shown, key=lambda item: item[0].eps), strict=True)
+    write_gallery(folder, [item.image for item in pictures], pairs)
+    return list(pictures)
+
+
+def _pictures(job: Job, tally: Tally, positions: list[int], budgets: list[float]) -> list[Shown]:
+    records = tally.images
     attacks = [job.attacks[i] for i in tally.attacks]
     clean = job.survey(positions, gradient=any(attack.opens_with_gradient for attack in attacks))
     broken_from = clean.rows.eps.new_tensor([tally.distance(records[i]) for i in positions])
     sweeps = [Sweep(job.bench, attack.scout or attack, clean) for attack in attacks]
-    pictures, pairs = [], []
+    shown = []
     for eps in budgets:
         x, verdict = sweeps[0].afresh(eps)
         for sweep in sweeps[1:]:
@@ -85,10 +99,9 @@ def make_gallery(
         x = torch.where(verdict.valid[:, None], x, clean.rows.origin)
         shape = job.bench.trusted.image_shape
         for row, position in enumerate(positions):
-            pictures.append(picture(position, eps, verdict[row : row + 1]))
-            pairs.append(viewable(job.bench.threat, shape, clean.rows.origin[row], x[row]))
-    write_gallery(folder, [item.image for item in pictures], pairs)
-    return pictures
+            pair = viewable(job.bench.threat, shape, clean.rows.origin[row], x[row])
+            shown.append((picture(position, eps, verdict[row : row + 1]), pair))
+    return shown
 
 
 def _catch_up(

@@ -69,6 +69,7 @@ def about_model(examined: Examined) -> Iterator[Finding]:
 def notes_on_model(subject: Subject) -> Iterator[str]:
     """What was assumed about the model. None of it is a reason for doubt in itself."""
     model, classifier = subject.model, subject.examined.trusted
+    yield from model.notes
     if model.output is not None:
         yield f"Of the model's outputs, {model.output!r} was taken as its class scores."
     if classifier.probabilities:

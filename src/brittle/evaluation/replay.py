@@ -25,7 +25,7 @@ Numbers = list[float | None]  # JSON has no ∞ and no NaN
 class Replay(BaseModel):
     hardware: str
     clean_leads: Numbers
-    # For each attack and attacked image: the closest example, and the best lead, also in failure.
+    # For each attacked image and attack: the closest example, and the best lead, also in failure.
     distances: Numbers = []
     leads: Numbers = []
 
@@ -54,22 +54,24 @@ def replay(job: Job) -> Replay:
         positions = job.subject.samples.across_classes(min(_SCORED, 4 * usual), seed)
         clean = job.survey(positions, gradient=False)
         leads = clean.rows.goal.lead(clean.logits)
-        done = Replay(
-            hardware=", ".join([*machine, f"batches of {model.meter.batch_size}"]),
-            clean_leads=_storable(leads),
-        )
+        done = Replay(hardware="", clean_leads=_storable(leads))
         # Those that the model is surest of hold longest, and so go through most of an attack.
         order = leads.argsort(stable=True)
-        chosen = clean[order[clean.eligible[order]][: min(_ATTACKED, usual)]].numbered()
-        for attack in job.attacks if len(chosen.rows) else []:
-            sweep = job.sweep(attack, chosen, job.settings.eps)
-            done.distances += _storable(sweep.best.distance)
-            done.leads += _storable(sweep.furthest)
+        chosen = order[clean.eligible[order]][: min(_ATTACKED, usual)]
+
+        def attack_some(some: range) -> None:
+            images = clean[chosen[some.start : some.stop]].numbered()
+            sweeps = [job.sweep(attack, images, job.settings.eps) for attack in job.attacks]
+            done.distances += _storable(torch.stack([s.best.distance for s in sweeps], 1))
+            done.leads += _storable(torch.stack([s.furthest for s in sweeps], 1))
+
+        job.as_memory_allows(range(len(chosen)), attack_some)
+    done.hardware = ", ".join([*machine, f"batches of {model.meter.batch_size}"])
     return done
 
 
 def _storable(numbers: Tensor) -> Numbers:
-    return [number if math.isfinite(number) else None for number in numbers.tolist()]
+    return [number if math.isfinite(number) else None for number in numbers.flatten().tolist()]
 
 
 def _mean_size(numbers: Numbers) -> float:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brittle.data.in_memory import class_indices
 from brittle.data.labels import Classes, LabelMap, map_labels
 from brittle.data.readers import FileReader
 from brittle.data.samples import Samples, check_range
-from brittle.data.sources import class_indices
 from brittle.errors import BrittleError
 from brittle.evaluation.survey import Aim
 from brittle.evaluation.whereabouts import shareable_recipe
@@ -55,8 +55,7 @@ class Subject:
             digest=self.samples.digest(),
             labelled=self.samples.labelled,
             path=self.samples.path and shareable(self.samples.path),
-            is_training_part=getattr(self.samples, "is_training_part", False)
-            and not self.model.trained_on,
+            is_training_part=self.samples.is_training_part and not self.model.trained_on,
             skipped=self.samples.skipped,
         )
 

@@ -168,7 +168,8 @@ class Sweep:
         self._mark("invalid", rows.image[~verdict.valid])
         # An attack that met mostly NaN has not shown that the image holds.
         silent = oracle.not_finite[rows.image] - not_finite + ~verdict.answered
-        undecided = (2 * silent > oracle.asked[rows.image] - asked + 1) & ~verdict.success
+        is_broken = verdict.success & (verdict.distance <= self.bench.threat.allowance(rows.eps))
+        undecided = (2 * silent > oracle.asked[rows.image] - asked + 1) & ~is_broken
         since = rows.eps.clamp_min(torch.finfo(torch.float32).tiny).where(undecided, torch.inf)
         self.undecided_from.scatter_reduce_(0, rows.image, since, "amin")
         return x, verdict

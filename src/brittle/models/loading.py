@@ -133,25 +133,19 @@ def _configured(net: nn.Module, name: str, options: ModelOptions) -> Model:
     classes = options.get("classes")
     model = Model(
         base.net,
-        _shareable_name(base.name if name == Model.__name__ else name),
+        shareable(base.name if name == Model.__name__ else name),
         preprocessing=_preprocessing(base, options, len(mean or [])),
         classes=base.classes if classes is None else _class_names(classes),
         mean=mean,
         std=std,
         bounds=bounds,
     )
-    model.trained_on = base.trained_on
+    model.trained_on, model.notes = base.trained_on, base.notes
     model.output = base.output if (output := options.get("output")) is None else str(output)
     model.normalised_by_user = base.normalised_by_user or options.get("mean") is not None
     if base.recipe:
         model.recipe = base.recipe | _storable(options, model)
     return model
-
-
-def _shareable_name(name: str) -> str:
-    """The name goes into reports, so it says nothing of this machine."""
-    publisher, marker, path = name.rpartition(_TIMM_FOLDER)
-    return publisher + marker + shareable(os.path.expanduser(path))  # noqa: PTH111
 
 
 def _preprocessing(base: Model, options: ModelOptions, means: int) -> Preprocessing:

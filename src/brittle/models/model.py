@@ -42,6 +42,7 @@ class Model(nn.Module):
         self.classes = None if classes is None else list(classes)
         self.trained_on: frozenset[str] = frozenset()  # digests, for a model from `train`
         self.recipe: dict[str, Any] | None = None
+        self.notes: list[str] = []  # what had to be assumed in loading it
         self.output: str | None = None  # which of the network's outputs it returns
         self.normalised_by_user = False  # and not as its publisher or its training says
         self.training = net.training

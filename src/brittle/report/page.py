@@ -103,7 +103,7 @@ def render_run(run: Run, folder: Path) -> str:
 def _unanswered(tally: Tally, half: float | None) -> int:
     """How many attacked images ended in NaN, if the usual headline would pass over them."""
     attacked = [image for image in tally.images if image.is_eligible]
-    count = sum(math.isnan(tally.distance(image)) for image in attacked)
+    count = sum(any(o.undecided_from is not None for o in i.outcomes) for i in attacked)
     return count if half is None or 4 * count > len(attacked) else 0
 
 

@@ -1,7 +1,6 @@
 """torchvision's classifiers."""
 
 import hashlib
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -154,16 +153,8 @@ def _origin(architecture: str, net: Any, weights: Checkpoint, published: Any) ->
         "if it was built without them"
     )
     auxiliary = _AUXILIARY_HEADS[architecture][0]
-    has_old_head = net.aux_logits and (
-        net.get_submodule(auxiliary).out_features != net.fc.out_features
-    )
-    if architecture == "inception_v3" and not has_old_head:
-        raise BrittleError(f"{weights.path} does not show how its input was scaled. {choice}.")
-    # By default, GoogLeNet has auxiliary heads only when it is built from scratch.
-    version = _SCRATCH if net.aux_logits and not has_old_head else str(published.name)
-    warnings.warn(
-        f"From its heads, {weights.path} is taken for torchvision:{architecture}.{version}. "
-        f"{choice}.",
-        stacklevel=1,
-    )
-    return version
+    if net.aux_logits and net.get_submodule(auxiliary).out_features != net.fc.out_features:
+        return str(published.name)  # only its main head was replaced
+    if net.aux_logits and architecture == "googlenet":
+        return _SCRATCH  # with the published weights, torchvision drops its auxiliary heads
+    raise BrittleError(f"{weights.path} does not show how its input was scaled. {choice}.")

@@ -1,7 +1,6 @@
 """An image processor of transformers as a resize, a normalisation and the network's own input."""
 
 import math
-import warnings
 from typing import Any
 
 import torch
@@ -71,15 +70,14 @@ def describe(
         raise _cannot_follow(name) from None
     if hasattr(processor, "max_num_patches"):
         net = InPatches(net, processor.patch_size)
-        if size is None:
-            warnings.warn(
-                f"{name} gives each picture a size of its own, but here all are squashed to "
-                f"{crop[0]} × {crop[1]}. For oblong pictures, give --size and --resize as HxW.",
-                stacklevel=1,
-            )
     elif getattr(processor, "do_flip_channel_order", False):
         net = BlueFirst(net)
     model = Model(net, name, preprocessing=preprocessing, classes=classes, mean=mean, std=std)
+    if isinstance(net, InPatches) and size is None:
+        model.notes.append(
+            f"The publisher gives each picture a size of its own, but here all are squashed to "
+            f"{crop[0]} × {crop[1]}. For oblong pictures, give --size and --resize as HxW."
+        )
     _require_same_pixels(model, processor)
     return model
 
