@@ -117,7 +117,7 @@ def test_a_forgotten_normalisation_is_found():
 
 
 def test_a_normalisation_too_many_is_found(digits):
-    doubled = brittle.evaluate(Wrapped(digits.model), digits.data, eps=0, mean=0.5, std=0.2)
+    doubled = brittle.evaluate(Wrapped(digits.model), digits.data, eps=0, mean=0.8, std=1)
     assert "normalisation" in codes(doubled) and "pixels from 0 to" in doubled.findings[0]
 
 

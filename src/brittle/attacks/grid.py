@@ -29,6 +29,7 @@ def search_grid(oracle: Oracle, rows: Rows, x: Tensor, *, may_grow: bool) -> Non
     threat, first = oracle.threat, rows.eps
     attempts = [(1.0, schedule) for schedule in _SCHEDULES]
     if may_grow:
+        first = first.maximum(threat.grid_cost(x - rows.origin))
         # In L∞ a larger budget means a whole level more, so the first one gets every chance.
         attempts = attempts if threat.name == "linf" else []
         attempts += [(growth, _SCHEDULES[growth > 1.1]) for growth in _GROWTH]

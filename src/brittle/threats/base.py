@@ -122,6 +122,10 @@ class Threat(ABC):
         """The smallest budget from `eps` upwards that an 8-bit file can use in full."""
         return eps
 
+    def grid_cost(self, delta: Tensor) -> Tensor:
+        """A least size for an 8-bit change that does as much as the best change `delta`."""
+        return self.size(delta)
+
     def onto_grid(self, origin: Tensor, x: Tensor, eps: Tensor) -> Tensor:
         """An 8-bit point near `x` that spends as much of `eps` as fits.
 

@@ -42,6 +42,15 @@ class L2(Threat):
             share = (share + short * spare / slope.clamp_min(1e-30)).clamp_max(1)
         return self.clip(torch.addcmul(origin, delta, share.sqrt()))
 
+    def grid_cost(self, delta: Tensor) -> Tensor:
+        """A change of under a level everywhere has to become a whole level in a few places.
+
+        The best change is along the gradient, so each value is worth as much as it has moved.
+        """
+        level, worth = self.span / 255, delta.abs().sort(descending=True).values
+        places = (level * worth.cumsum(1) < delta.square().sum(1, keepdim=True)).sum(1)
+        return self.size(delta).maximum((worth[:, 0] < level) * level * places.sqrt())
+
     def random(self, origin: Tensor, eps: Tensor, keys: Tensor) -> Tensor:
         return self.clip(self.stride(origin, normal(keys, origin.shape[1]), eps))
 
