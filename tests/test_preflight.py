@@ -116,8 +116,9 @@ def test_a_forgotten_normalisation_is_found():
     assert not right.findings and not right.run.notes
 
 
-def test_a_normalisation_too_many_is_found(digits):
-    doubled = brittle.evaluate(Wrapped(digits.model), digits.data, eps=0, mean=0.8, std=1)
+def test_a_normalisation_too_many_is_found(colours):
+    model = Wrapped(brittle.load_model(colours.model))
+    doubled = brittle.evaluate(model, colours.data, eps=0, size=16, mean="0.2,0.5,0.8", std=1)
     assert "normalisation" in codes(doubled) and "pixels from 0 to" in doubled.findings[0]
 
 
