@@ -119,7 +119,7 @@ def test_a_forgotten_normalisation_is_found():
 def test_a_normalisation_too_many_is_found(colours):
     model = Wrapped(brittle.load_model(colours.model))
     doubled = brittle.evaluate(model, colours.data, eps=0, size=16, mean="0.2,0.5,0.8", std=1)
-    assert "normalisation" in codes(doubled) and "pixels from 0 to" in doubled.findings[0]
+    assert "16 of a sample of 48 images right as they are given, but 48" in doubled.findings[0]
 
 
 def test_a_merely_poor_model_is_not_blamed_on_its_normalisation():
