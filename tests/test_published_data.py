@@ -140,6 +140,7 @@ def test_evaluate_takes_the_held_out_part_and_training_both(tmp_path, layout):
         ("file_name,x,y,species", "a{i}.png,3,1,{name}"),
         ("path,y,label", "a{i}.png,1,{name}"),
         ("x,y", "a{i}.png,{label}"),
+        ("mask_path,image_path,label", "masks/a{i}.png,a{i}.png,{name}"),
         ("", "a{i}.png {label}"),
         ("", "a{i} {name}"),
         ("", "a{i}.png;{name}"),
@@ -178,6 +179,48 @@ def test_classes_that_sound_like_parts_stay_classes(tmp_path):
     root = write(tmp_path / "set", {f"{name}/{{i}}.png": [i] for i, name in enumerate(names)})
     assert_read(root, classes=names)
     assert not open_data(root).is_training_part
+
+
+@pytest.mark.parametrize("name", ["label", "note", "index"])
+@pytest.mark.parametrize("table", ["_classes.csv", "list.csv"])
+def test_a_one_hot_class_may_have_any_name(tmp_path, table, name):
+    text = rows(f"filename, {name}, green, red", ROBOFLOW[1])
+    root = write(tmp_path, {"a{i}.png": HELD_OUT, table: text})
+    assert_read(root, classes=[name, *NAMES[1:]])
+
+
+def test_a_roboflow_export_may_have_one_class(tmp_path):
+    text = rows("filename, blue", "a{i}.png, 1", [0, 0])
+    assert_read(write(tmp_path, {"a{i}.png": [0, 0], "_classes.csv": text}), [0, 0])
+
+
+@pytest.mark.parametrize("name", ["valid", "train"])
+def test_a_list_of_one_class_is_not_a_part(tmp_path, name):
+    write(tmp_path, {"a{i}.png": [0, 0], "list.csv": f"a0.png,{name}\na1.png,{name}\n"})
+    assert_read(tmp_path / "list.csv", [0, 0], classes=[name, *NAMES[1:]])
+
+
+@pytest.mark.parametrize("name", ["unknown", "data", "test"])
+def test_a_held_out_part_may_have_one_of_the_training_classes(tmp_path, name):
+    files = {f"{part}/{name}/{{i}}.png": [0, 0] for part in ("train", "test")}
+    root = write(tmp_path, {**files, "train/{name}/{i}.png": [1, 2]})
+    assert_read(root, [0, 0], classes=[name, *NAMES[1:]])
+
+
+@pytest.mark.parametrize(("header", "row"), [("width,height", "8,8"), ("caption", "A {name} sky")])
+def test_sizes_and_captions_are_not_labels(tmp_path, header, row):
+    text = rows(f"file_name,{header}", "a{i}.png," + row)
+    run = evaluate(write(tmp_path, {"a{i}.png": HELD_OUT, "metadata.csv": text})).run
+    assert not run.data.labelled and "metadata.csv" in " ".join(run.notes)
+
+
+def test_a_split_that_is_not_followed_is_named(tmp_path):
+    files = {
+        "images/{name}/{i}.png": HELD_OUT,
+        "meta/train.txt": "blue/0",
+        "meta/test.txt": "red/2",
+    }
+    assert "test.txt" in " ".join(assert_read(write(tmp_path, files)).run.notes)
 
 
 def test_what_is_not_used_is_named(tmp_path):

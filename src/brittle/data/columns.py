@@ -15,6 +15,7 @@ ID_HEADINGS = frozenset({
 })  # fmt: skip
 ASIDE_HEADINGS = frozenset({
     "unnamed: 0", "index", "note", "notes", "remark", "remarks", "comment", "comments",
+    "caption", "width", "height",
 })  # fmt: skip
 _GEOMETRY_WORDS = frozenset({
     "x", "y", "z", "w", "h", "width", "height", "xmin", "ymin", "xmax", "ymax", "min", "max",
@@ -37,14 +38,15 @@ class Labels:
 
     table: Table
     columns: Sequence[int]
+    is_one_hot: bool = False
 
     @property
     def classes(self) -> list[str]:
-        return [self._class(column) for column in self.columns] if len(self.columns) > 1 else []
+        return [self._class(column) for column in self.columns] if self.is_one_hot else []
 
     def of(self, row: Row) -> str:
         """Empty if the row has none."""
-        if len(self.columns) == 1:
+        if self.columns and not self.is_one_hot:
             return plain_label(row.cell(self.columns[0]))
         marked = [self._class(column) for column in self.columns if _flag(row.cell(column))]
         if len(marked) > 1:
@@ -60,26 +62,34 @@ class Labels:
 
 def find_labels(table: Table) -> Labels:
     bookkeeping = table.headed(ID_HEADINGS | ASIDE_HEADINGS)
-    others = [i for i in table.other_columns() if i not in (*bookkeeping, split_column(table))]
-    if _are_one_hot(table, others):
-        return Labels(table, others)
+    split = split_column(table)
+    columns = [i for i in table.other_columns() if i != split]
+    others = [i for i in columns if i not in bookkeeping]
+    # A class may be called anything, `label` and `note` included.
+    is_roboflow = table.path.name == "_classes.csv" and _are_flags(table, columns)
+    if is_roboflow or _have_one_mark(table, columns):
+        return Labels(table, columns, is_one_hot=True)
+    is_headed = any(map(table.headed, LABEL_HEADINGS))
+    if _have_one_mark(table, others) or (
+        len(others) > 1 and not is_headed and _are_flags(table, others)
+    ):
+        return Labels(table, others, is_one_hot=True)
     # Alone, even `y` is the label. Beside other columns it may be a coordinate.
-    geometry = [i for i in others if _is_geometry(table, i)] if len(others) > 1 else []
+    geometry = [i for i in others if _is_geometry(table, i)]
     if len(geometry) > 1 and geometry != others:
         others = [i for i in others if i not in geometry]
     column = table.label_column(_without_box(table, others))
     return Labels(table, [] if column is None else [column])
 
 
-def _are_one_hot(table: Table, columns: Sequence[int]) -> bool:
-    if len(columns) < 2 or table.headed(LABEL_HEADINGS[0]):
-        return False
-    if any(_flag(value) is None for column in columns for value in table.values(column)):
-        return False
-    # `target` may be a class among the others, or the label beside some flags.
-    is_headed = any(map(table.headed, LABEL_HEADINGS))
+def _are_flags(table: Table, columns: Sequence[int]) -> bool:
+    return all(_flag(value) is not None for column in columns for value in table.values(column))
+
+
+def _have_one_mark(table: Table, columns: Sequence[int]) -> bool:
+    """Two columns may do so by chance, as a label of 0 or 1 beside a flag."""
     marks = (sum(bool(_flag(row.cell(column))) for column in columns) for row in table.rows)
-    return not is_headed or (len(columns) > 2 and all(count == 1 for count in marks))
+    return len(columns) > 2 and _are_flags(table, columns) and all(count == 1 for count in marks)
 
 
 def _flag(cell: str) -> bool | None:
@@ -108,8 +118,11 @@ def split_column(table: Table) -> int | None:
     for column in range(len(table.rows[0].cells)):
         if column == table.key or column in labels:
             continue
-        named = (row.cell(column).lower() in ROLE_WORDS for row in table.rows)
-        if any(named) if column in likely else all(named):
+        values = table.values(column)
+        named = (value.lower() in ROLE_WORDS for value in values)
+        # One word in the only column divides nothing: it is a class, such as `valid`.
+        is_class = len(values) == 1 and table.other_columns() == [column]
+        if any(named) if column in likely else all(named) and not is_class:
             return column
     return None
 

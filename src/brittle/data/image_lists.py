@@ -34,6 +34,11 @@ def read_image_list(path: Path, finder: Finder) -> Table | None:
         )
     if table is None:
         return None
+    # A mask's or a web address's column fits just as well as the image's.
+    if match_key(table.heading(table.key)) not in ID_HEADINGS:
+        first = table.rows[0]
+        headed = (i for i in table.headed(ID_HEADINGS) if is_image(first.cell(i)))
+        table = replace(table, key=next(headed, table.key))
     is_list = all(len(row.cells) == 1 for row in table.rows)
 
     def is_entry(row: Row) -> bool:

@@ -1,6 +1,7 @@
 """How a folder is arranged: its parts, and folders that only wrap others."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -43,29 +44,37 @@ def folder_parts(root: Path) -> Parts:
     return parts
 
 
-def _parts_in(folder: Path, role: Role) -> tuple[Parts, dict[Role, Path]]:
-    """The parts, and the folders of those that a table further up may still give labels to."""
+def _parts_in(
+    folder: Path, role: Role, classes: Collection[str] = ()
+) -> tuple[Parts, dict[Role, Path]]:
+    """The parts, and the folders of those that a table further up may still give labels to.
+
+    A folder that is named as one of the training part's `classes` is that class.
+    """
     folders, files = contents(folder)
-    filled = [inner for inner in folders if any(images_in(inner))]
+    filled = _filled(folders)
     loose = [file for file in files if is_image(file.name)]
     split = _split_folders(folders) if role == "all" else {}
     notes = []
     if split:
         parts: Parts = {}
         bare: dict[Role, Path] = {}
+        trained = _filled(contents(split["train"])[0]) if "train" in split else []
+        classes = [inner.name for inner in trained] if _are_classes(trained, []) else []
         for inner_role, inner in split.items():
             if inner in filled or not filled:
-                inner_parts, inner_bare = _parts_in(inner, inner_role)
+                inner_parts, inner_bare = _parts_in(inner, inner_role, classes)
                 parts, bare = inner_parts | parts, inner_bare | bare
         if others := [printable(inner.name) for inner in filled if inner not in split.values()]:
             notes.append(f"Left out, as beside the data's own parts: {listing(others)}.")
-    elif not loose and len(filled) == 1 and _only_wraps(folder, filled[0], role):
-        parts, bare = _parts_in(filled[0], role)
+    elif not loose and len(filled) == 1 and _only_wraps(folder, filled[0], role, classes):
+        parts, bare = _parts_in(filled[0], role, classes)
     else:
         parts = {role: Part(shareable(folder), bool(filled), partial(open_folder, folder))}
         bare = {} if _are_classes(filled, loose) else {role: folder}
-    if bare:  # tables are often kept in a folder of their own, such as annotations
-        files += [file for inner in folders if inner not in filled for file in contents(inner)[1]]
+    # Tables are often kept in a folder of their own, such as annotations.
+    aside = [file for inner in folders if inner not in filled for file in contents(inner)[1]]
+    files += aside if bare else []
     listed, used = parts_from_tables(folder, files, role, split, bare)
     if listed:
         settled = {r: part for r, part in parts.items() if r not in bare}
@@ -73,7 +82,20 @@ def _parts_in(folder: Path, role: Role) -> tuple[Parts, dict[Role, Path]]:
         parts = (parts if split else {}) | listed | settled
         bare = {r: inner for r, inner in bare.items() if r in parts and r not in listed}
     notes += _about_unread([file for file in files if file not in used], parts)
+    if not split and not bare and not listed:
+        notes += _about_split_lists(files + aside)
     return {r: part.noting(*notes) for r, part in parts.items()}, bare
+
+
+def _filled(folders: list[Path]) -> list[Path]:
+    return [folder for folder in folders if any(images_in(folder))]
+
+
+def _about_split_lists(files: list[Path]) -> list[str]:
+    """Food-101 has all its images in class folders, and its parts in train.txt and test.txt."""
+    lists = [f.name for f in files if f.suffix in LIST_ENDINGS and f.stem.lower() in ROLE_WORDS]
+    note = f"The class folders were used whole, not divided as in {listing(lists)}."
+    return [note] if lists else []
 
 
 def _about_tables_above(folder: Path) -> list[str]:
@@ -121,9 +143,11 @@ def _preference(folder: Path) -> int:
     return names.index(folder.name.lower()) if folder.name.lower() in names else len(names)
 
 
-def _only_wraps(outer: Path, inner: Path, role: Role) -> bool:
+def _only_wraps(outer: Path, inner: Path, role: Role, classes: Collection[str]) -> bool:
     """Whether the one folder in `outer` is left from unpacking an archive, and not a class."""
     if inner.is_symlink() and inner.resolve() in (outer.resolve(), *outer.resolve().parents):
+        return False
+    if inner.name in classes:
         return False
     folders, _ = contents(inner)
     if is_filler(inner.name) or (role != "all" and role_of(inner.name) == role):
