@@ -49,6 +49,16 @@ def test_sixteen_bits_keep_their_depth(tmp_path, name):
     assert_seen(path, halved[0].permute(1, 2, 0).numpy(), size=(4, 6))
 
 
+def test_a_deep_scan_may_store_white_as_zero(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", 65535 - DEEP[..., 0], photometric="miniswhite")
+    assert_seen(tmp_path / "a.tif", DEEP[..., :1] / 65535)
+
+
+def test_a_picture_that_is_wholly_transparent_is_named(tmp_path):
+    Image.new("RGBA", (12, 8), (200, 0, 0, 0)).save(tmp_path / "a.png")
+    assert "laid on white" in assert_seen(tmp_path / "a.png", 1)
+
+
 def test_deep_colour_is_turned_upright(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.rot90(DEEP), extratags=[(274, "H", 1, 6)])
     assert_seen(tmp_path / "a.tif", DEEP / 65535)

@@ -42,4 +42,4 @@ def _extra_band(image: Image.Image) -> int | None:
 def _is_cut_out(band: NDArray[Any]) -> bool:
     """Transparency leaves most of what can be seen opaque; a measurement is seldom at its top."""
     opaque = np.count_nonzero(band >= 0.98 * np.iinfo(band.dtype).max)
-    return bool(2 * opaque >= np.count_nonzero(band))
+    return bool(2 * opaque >= np.count_nonzero(band) > 0)

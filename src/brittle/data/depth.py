@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
 from torch import Tensor
 
 from brittle.data.bands import fourth_band, is_premultiplied
@@ -50,7 +50,11 @@ def _grey(image: Image.Image) -> Tensor:
     values, full = np.asarray(image), 1 if image.mode == "F" else SIXTEEN_BITS
     if not 0 <= values.min() <= values.max() <= full:
         raise ValueError(f"its values run from {values.min()} to {values.max()}, not 0 to {full}")
-    return torch.from_numpy(values.astype(np.float32)) / full
+    pixels = torch.from_numpy(values.astype(np.float32)) / full
+    # X-ray scans often store white as zero, which Pillow follows only up to 8 bits.
+    is_tiff = isinstance(image, TiffImageFile)
+    is_negative = is_tiff and image.getexif().get(PHOTOMETRIC_INTERPRETATION) == 0
+    return 1 - pixels if is_negative else pixels
 
 
 def _colour(image: Image.Image, content: bytes) -> NDArray[Any]:
