@@ -74,6 +74,25 @@ def test_a_model_that_returns_only_its_label_does_not_pass(linear):
     assert needed_names(lambda: result.meets("1%@0.03")) == ["masked-gradients"]
 
 
+@pytest.mark.parametrize(
+    ("disguise", "norm", "words"),
+    [
+        ({"before": lambda x: 2 * x.detach() - x}, "l1", "wrong way"),
+        ({"after": lambda z: F.one_hot(z.argmax(1), 5) + 1e-3 * z.flip(1)}, "linf", "scores jump"),
+    ],
+)
+def test_misleading_gradients_do_not_pass(linear, disguise, norm, words):
+    result = brittle.evaluate(Wrapped(linear.model, **disguise), linear.data, norm=norm, eps=EPS)
+    assert needed_names(lambda: result.meets(LOW)) == ["masked-gradients"]
+    assert words in result.findings[0]
+
+
+def test_copies_of_one_image_do_not_pass(linear):
+    copies = linear.x[:3].repeat(20, 1, 1, 1), linear.y[:3].repeat(20)
+    result = brittle.evaluate(linear.model, copies, eps=EPS)
+    assert needed_names(lambda: result.meets(LOW)) == ["duplicates"]
+
+
 def test_findings_do_not_depend_on_out(problem, tmp_path):
     model = Wrapped(problem.model, before=lambda x: 2 * x.detach() - x)
     bare, stored = (
@@ -98,6 +117,9 @@ def test_training_images_do_not_pass(colours, tmp_path):
 def test_a_training_folder_does_not_pass_for_a_model_from_elsewhere(colours, tmp_path):
     model = Wrapped(brittle.load_model(colours.model))
     shutil.copytree(colours.data, tmp_path / "train")
+    result = brittle.evaluate(model, tmp_path, eps=EPS, size=16)
+    assert needed_names(lambda: result.meets(LOW)) == ["trained-on"]
+    shutil.copytree(colours.data, tmp_path / "val")
     result = brittle.evaluate(model, tmp_path, eps=EPS, size=16)
     assert needed_names(lambda: result.meets(LOW)) == ["trained-on"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import Wrapped, colour_picture, linear_problem
+from helpers import Sign, Wrapped, colour_picture, linear_problem
 from PIL import Image
 
 import brittle
@@ -106,6 +106,8 @@ def test_nothing_that_is_written_says_where_it_was_made(colours, cli, tmp_path):
     ):
         assert cli(*words).code == 0
     brittle.evaluate(model, [photo, data / "val/red/0.png"], eps=0, out=out / "f")
+    (attack := Sign()).pattern = str(home / "pattern.pt")
+    brittle.evaluate(model, data, eps=0.1, attack=attack, out=out / "g")
     for file in filter(Path.is_file, out.rglob("*")):
         content = file.read_bytes()
         assert b"private" not in content and f"of-{getpass.getuser()}".encode() not in content, file

@@ -19,6 +19,7 @@ def features(x):
         (lambda x, z: (features(x), z), "1"),
         (lambda x, z: {"embedding": features(x), "out": z}, "out"),
         (lambda x, z: (z.roll(1, 1), {"main": z, "shares": z.softmax(1)}), "1.main"),
+        (lambda x, z: (torch.eye(5)[z.argmax(1)], z), "1"),
     ],
 )
 def test_labels_choose_among_several_outputs(linear, tmp_path, arrange, name):
@@ -93,7 +94,17 @@ class Averaging(nn.Module):
         return z - self.potential.lerp_(z.detach().mean(0), 0.1)
 
 
-@pytest.mark.parametrize("memory", [Leaky, Averaging])
+class Layered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.potential = [0.0]
+
+    def forward(self, z):
+        self.potential[0] = z + 0.5 * self.potential[0]
+        return self.potential[0]
+
+
+@pytest.mark.parametrize("memory", [Leaky, Averaging, Layered])
 def test_a_model_that_keeps_state_is_refused_and_left_as_found(linear, memory):
     model = Wrapped(linear.model, after=memory())
     with pytest.raises(BrittleError, match=r"keeps state.*after\.potential.*Reset"):

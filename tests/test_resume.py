@@ -229,13 +229,15 @@ class Around(brittle.BaseAttack):
 def test_a_changed_constant_is_another_job(linear, tmp_path, monkeypatch, constant, eps):
     model = Wrapped(linear.model, after=lambda z: z + NOISE * torch.randn_like(z))
 
-    def evaluate():
-        return brittle.evaluate(model, linear.data, eps=eps, attack=Shaky(), out=tmp_path)
+    def evaluate(**options):
+        return brittle.evaluate(
+            model, linear.data, eps=eps, attack=Shaky(), out=tmp_path, **options
+        )
 
-    assert evaluate().run == evaluate().run
-    monkeypatch.setitem(globals(), constant, {"NOISE": 0.05, "STEP": 0.9}[constant])
+    assert evaluate().run == evaluate(batch_size=3).run
+    monkeypatch.setitem(globals(), constant, {"NOISE": 0.05, "STEP": 0.98}[constant])
     with pytest.raises(BrittleError, match=r"differs in: model.*replay"):
-        evaluate()
+        evaluate(batch_size=3)
 
 
 def test_only_behaviour_tells_one_attack_from_another(linear, tmp_path):

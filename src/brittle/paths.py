@@ -8,6 +8,7 @@ from brittle.files import PathLike
 
 # What may stand before and after the path in a MODEL string or a flag: hf:DIR, --out=DIR, FILE.py:f
 _AROUND_A_PATH = re.compile(r"(hf:|timm:local-dir:|--[\w-]+=)?(.*?)((?<=\.py):\w+)?", re.DOTALL)
+_ABSOLUTE_PATH = re.compile(r"""(?<![\w.:/~])(/|[A-Za-z]:\\)[^\s'",()]+""")
 
 
 def shareable(path: PathLike) -> str:
@@ -16,6 +17,11 @@ def shareable(path: PathLike) -> str:
     assert match
     before, middle, after = match.groups("")
     return before + _without_whereabouts(middle) + after
+
+
+def without_paths(text: str) -> str:
+    """Other people's text, such as an error's, with each absolute path in it made shareable."""
+    return _ABSOLUTE_PATH.sub(lambda match: shareable(match[0]), text)
 
 
 def _without_whereabouts(text: str) -> str:

@@ -1,11 +1,14 @@
 """The parts that data divides itself into: what they are called, and which one to use."""
 
+import filecmp
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from brittle.data.readers import FileReader
 from brittle.data.samples import Samples
 from brittle.errors import BrittleError, listing
 
@@ -23,6 +26,7 @@ FILLER_WORDS = frozenset({
     "image", "images", "img", "imgs", "jpegimages", "photos", "pictures", "files", "data",
     "dataset", "set", "split", "part", "batch",
 })  # fmt: skip
+_FILES_COMPARED, _DEEPEST_IN_PART = 1000, 3
 
 
 @dataclass(frozen=True)
@@ -97,4 +101,27 @@ def open_part(parts: Parts, purpose: Purpose) -> Samples:
         notes.append(f"Not used, for lack of labels: {listing(unlabelled)}.")
     samples = part.open()
     is_training_part = samples.is_training_part or role == "train"
+    if role == held_out and "train" in parts and _has_copies_from_training(samples):
+        notes.append("Some of them are copies of training images.")
+        is_training_part = True
     return replace(samples, notes=notes + samples.notes, is_training_part=is_training_part)
+
+
+def _has_copies_from_training(held_out: Samples) -> bool:
+    """Looks only for the same file at the same place, since a training part can be huge."""
+    if not isinstance(held_out.reader, FileReader):
+        return False
+
+    @cache
+    def training_folders_beside(folder: Path) -> list[Path]:
+        if role_of(folder.name) not in ("validation", "test"):
+            return []
+        return [other for other in folder.parent.iterdir() if role_of(other.name) == "train"]
+
+    paths = held_out.reader.paths
+    for path in paths[:: 1 + len(paths) // _FILES_COMPARED]:
+        for folder in path.parents[:_DEEPEST_IN_PART]:
+            twins = (other / path.relative_to(folder) for other in training_folders_beside(folder))
+            if path.is_file() and any(t.is_file() and filecmp.cmp(path, t, False) for t in twins):
+                return True
+    return False

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from brittle.errors import listing
 from brittle.evaluation.exhibits import Control
 from brittle.evaluation.subject import Subject
+from brittle.models.honesty import jumps_at_boundary, points_backwards
 from brittle.models.preflight import Examined
 from brittle.names import match_key
 from brittle.results.curves import Tally
@@ -64,6 +65,23 @@ def about_model(examined: Examined) -> Iterator[Finding]:
             "was given one image at a time.",
             advice="Look for statistics taken over the batch; in use, it may behave otherwise.",
         )
+
+
+def about_honesty(subject: Subject) -> Iterator[Finding]:
+    examined, model = subject.examined, subject.examined.fast
+    if model.draws > 1 or model.repair in _REPAIRS:
+        return  # its gradients are in doubt already
+    if points_backwards(model, examined.sample, examined.logits, subject.model.bounds[0]):
+        trouble = "The model's gradients point the wrong way"
+    elif jumps_at_boundary(model, examined.sample, examined.logits):
+        trouble = "The model's scores jump where its answer changes, as after a vote or an argmax"
+    else:
+        return
+    yield Finding(
+        code="masked-gradients",
+        message=f"{trouble}, which misleads an attack but stops no attacker.",
+        advice="Take the robust accuracy as optimistic, and test the network without that step.",
+    )
 
 
 def notes_on_model(subject: Subject) -> Iterator[str]:

@@ -4,6 +4,7 @@ No digest of code could do this: a model or an attack may read any constant, fil
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -47,6 +48,18 @@ class Replay(BaseModel):
 
 
 def replay(job: Job) -> Replay:
+    """One image at a time, so that the batch size changes no rounding and no random draw."""
+    meter = job.bench.trusted.meter
+    usual_batch, meter.batch_size = meter.batch_size, 1
+    # A random model's jitter was measured in batches.
+    trusted, fast = (replace(model, jitter=0.0) for model in (job.bench.trusted, job.bench.fast))
+    try:
+        return _replay(replace(job, bench=replace(job.bench, trusted=trusted, fast=fast)))
+    finally:
+        meter.batch_size = usual_batch
+
+
+def _replay(job: Job) -> Replay:
     model, seed = job.bench.trusted, job.settings.seed
     usual = sample_size(math.prod(model.shape))
     machine = [hardware(model.device), torch.backends.cpu.get_cpu_capability(), torch.__version__]
@@ -54,7 +67,7 @@ def replay(job: Job) -> Replay:
         positions = job.subject.samples.across_classes(min(_SCORED, 4 * usual), seed)
         clean = job.survey(positions, gradient=False)
         leads = clean.rows.goal.lead(clean.logits)
-        done = Replay(hardware="", clean_leads=_storable(leads))
+        done = Replay(hardware=", ".join(machine), clean_leads=_storable(leads))
         # Those that the model is surest of hold longest, and so go through most of an attack.
         order = leads.argsort(stable=True)
         chosen = order[clean.eligible[order]][: min(_ATTACKED, usual)]
@@ -66,7 +79,6 @@ def replay(job: Job) -> Replay:
             done.leads += _storable(torch.stack([s.furthest for s in sweeps], 1))
 
         job.as_memory_allows(range(len(chosen)), attack_some)
-    done.hardware = ", ".join([*machine, f"batches of {model.meter.batch_size}"])
     return done
 
 

@@ -11,6 +11,7 @@ from brittle.evaluation.subject import Subject, Target
 from brittle.evaluation.sweep import Bench
 from brittle.evaluation.transfer import source_classifier, transferable
 from brittle.models.model import Model
+from brittle.paths import without_paths
 from brittle.results.schema import AttackInfo, Settings
 from brittle.threats import make_threat
 
@@ -89,7 +90,7 @@ def parse_request(
         attacks=[
             AttackInfo(
                 label=label if labels.count(label) == 1 else f"{label} #{number}",
-                settings=attack.settings(),
+                settings={key: without_paths(text) for key, text in attack.settings().items()},
                 bounded=attack.bounded,
                 weak=attack.weak,
                 custom=type(attack) not in BY_NAME.values(),

@@ -21,6 +21,7 @@ from brittle.results.curves import Tally
 from brittle.results.gate import Gates
 from brittle.results.schema import Finding, ModelInfo, Run
 from brittle.results.store import RESULT, read_run, write_run
+from brittle.results.trust import is_auto
 from brittle.workers import Workers
 
 # Images are attacked several model batches at a time, so batches stay full as images drop out.
@@ -55,6 +56,8 @@ def execute(job: Job, how: Execution) -> Run:
         how.reporter.say(f"{how.folder} already holds this run, finished.")
         return how.workers.from_leader(lambda: _gated_anew(how))
     first_findings = [*findings.about_model(job.subject.examined)]
+    if any(map(is_auto, job.settings.attacks)) and job.settings.eps != [0]:
+        first_findings += findings.about_honesty(job.subject)
     for finding in about_normalisation(job.subject):
         how.reporter.say(f"Finding: {finding}")  # worth hearing of now, not after hours
         first_findings.append(finding)

@@ -55,7 +55,7 @@ class Subject:
             digest=self.samples.digest(),
             labelled=self.samples.labelled,
             path=self.samples.path and shareable(self.samples.path),
-            is_training_part=self.samples.is_training_part and not self.model.trained_on,
+            is_training_part=self.samples.is_training_part,
             skipped=self.samples.skipped,
         )
 
@@ -119,7 +119,7 @@ def choose_images(
         samples = samples.checked(reporter, skip_unreadable)
         unseen = [i for i, item in enumerate(samples.items) if item.digest not in model.trained_on]
         if unseen and len(samples) - len(unseen) > len(model.trained_on) / 2:
-            samples = samples.take(
+            samples = replace(samples, is_training_part=False).take(
                 unseen,
                 f"The model was trained on this data, so only its {len(unseen):,} held-out "
                 f"images were used, of {len(samples):,}.",

@@ -83,7 +83,7 @@ def choose_output(outputs: Mapping[str, Tensor], truth: Truth) -> str:
     """The one that the classes allow and that the labels clearly bear out."""
     answers: dict[str, Tensor] = {}
     right: dict[str, Tensor] = {}
-    for name, scores in outputs.items():
+    for name, scores in sorted(outputs.items(), key=lambda item: _coarseness(item[1])):
         try:
             labels = truth(max(2, scores.shape[1]))
         except BrittleError:
@@ -109,11 +109,19 @@ def clearly_better(right: Tensor, other: Tensor, deviations: float = 1.7) -> boo
     return wins - losses > deviations * math.sqrt(wins + losses)
 
 
+def _coarseness(scores: Tensor) -> int:
+    """Of outputs that agree, logits are of more use than probabilities, and those than a label."""
+    return int(_in_unit_range(scores)) + int((scores == scores.round()).all())
+
+
+def _in_unit_range(scores: Tensor) -> bool:
+    return bool(((scores >= 0) & (scores <= 1)).all())
+
+
 def _answers(scores: Tensor) -> Tensor:
     if scores.shape[1] > 1:
         return scores.argmax(1)
-    is_probability = bool(((scores >= 0) & (scores <= 1)).all())
-    return (scores[:, 0] > 0.5 * is_probability).long()
+    return (scores[:, 0] > (0.5 if _in_unit_range(scores) else 0.0)).long()
 
 
 def _is_float(part: Any) -> bool:

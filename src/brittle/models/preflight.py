@@ -21,6 +21,7 @@ from brittle.models.outputs import SeveralOutputs, Truth, candidates, choose_out
 from brittle.models.state import Snapshot, require_stateless
 from brittle.models.surrogate import LastSquash
 from brittle.models.tuning import FoldFinder, Pair, tuned_copy
+from brittle.paths import without_paths
 from brittle.randomness import image_keys, signs
 
 _DRAWS_PER_GRADIENT = 8
@@ -37,6 +38,7 @@ Evidence = Callable[[], tuple[Tensor, Truth]]
 class Examined:
     trusted: Classifier  # the user's own model, for verdicts
     fast: Classifier  # for attacks
+    sample: Tensor
     logits: Tensor  # of the sample
     depends_on_batch: bool = False
     coarse: Classifier | None = None  # `fast` in bfloat16, if mixed precision was asked for
@@ -103,6 +105,7 @@ def examine(
     return Examined(
         trusted,
         fast,
+        x,
         logits,
         depends_on_batch,
         coarse=replace(fast, autocast=torch.bfloat16) if mixed_precision else None,
@@ -259,7 +262,7 @@ def _with_gradients(
         except Exception as error:
             leaves_torch = "numpy()" in str(error)  # that does hide the gradient
             if repair == "none" and not leaves_torch:
-                failure = gist(error)
+                failure = without_paths(gist(error))
             if repair == "straight-through":
                 trusted = replace(trusted, differentiable=False)
             continue

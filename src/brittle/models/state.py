@@ -1,5 +1,9 @@
 """Models that remember earlier calls, whose answer for an image is therefore not one thing."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -16,9 +20,8 @@ class Snapshot:
     def __init__(self, model: nn.Module) -> None:
         self._held = [
             (f"{path}.{name}".lstrip("."), table, name, value, _copied(value))
-            for path, module in model.named_modules()
-            for table in (vars(module), module._buffers)
-            for name, value in table.items()
+            for path, table in _tables(model)
+            for name, value in _items(table)
             if value is None or isinstance(value, Tensor | float | int)
         ]
 
@@ -26,12 +29,13 @@ class Snapshot:
         return [
             path
             for path, table, name, value, copy in self._held
-            if table.get(name) is not value or _was_written(value, copy)
+            if dict(_items(table)).get(name) is not value or _was_written(value, copy)
         ]
 
     def restore(self) -> None:
         for _, table, name, value, copy in self._held:
-            table[name] = value
+            with suppress(IndexError):  # a list that has shrunk since
+                table[name] = value
             if isinstance(value, Tensor) and copy is not None and _was_written(value, copy):
                 value.detach().copy_(copy)
 
@@ -63,6 +67,20 @@ def require_stateless(classifier: Classifier, x: Tensor, at_first: Snapshot) -> 
             f"The model keeps state from one call to the next ({names}), so its answer for an "
             "image depends on what it saw before. Reset that state at the start of forward."
         )
+
+
+def _tables(model: nn.Module) -> Iterator[tuple[str, Any]]:
+    """Each module's attributes and buffers, and the short lists and dicts among the former."""
+    for path, module in model.named_modules():
+        yield path, vars(module)
+        yield path, module._buffers
+        for name, value in vars(module).items():
+            if type(value) in (list, dict) and len(value) < 100 and not name.startswith("_"):
+                yield f"{path}.{name}", value
+
+
+def _items(table: Any) -> Iterable[tuple[Any, Any]]:
+    return table.items() if isinstance(table, dict) else enumerate(table)
 
 
 def _copied(value: object) -> Tensor | None:

@@ -114,7 +114,7 @@ class DataInfo(BaseModel):
     labelled: bool
     path: str | None = None
     skipped: list[str] = []
-    is_training_part: bool = False  # by the data's own split, for a model with no record of its own
+    is_training_part: bool = False  # by the data's own split
 
 
 class Finding(BaseModel):

@@ -11,6 +11,7 @@ DOUBTS = (
     "masked-gradients", "gradient-error", "random-model", "batch-dependent", "multi-label",
     "normalisation", "near-chance", "collapse", "units", "not-finite", "no-better-than-noise",
     "unbreakable", "invalid-examples", "unconfirmed", "different-attacks", "nothing-tested",
+    "duplicates",
 )  # fmt: skip
 
 Names = str | Iterable[str] | None
@@ -79,4 +80,12 @@ def _shortfalls(run: Run) -> Iterator[Finding]:
             message=f"{len(data.skipped):,} unreadable files were skipped, so the rest may not be "
             "a fair sample.",
             advice="Repair or remove them.",
+        )
+    count, distinct = len(run.images) // run.repeats, len({image.digest for image in run.images})
+    if distinct < 0.9 * count:
+        yield Finding(
+            code="duplicates",
+            message=f"Only {distinct:,} of the {count:,} images differ, so the interval is too "
+            "narrow.",
+            advice="Remove the copies.",
         )

@@ -1,0 +1,37 @@
+"""Two cheap tests of what `auto` relies on: that gradients and scores lead to the boundary."""
+
+from torch import Tensor
+
+from brittle.goals import Goal, log_odds
+from brittle.models.classifier import Classifier
+
+_IMAGES_STEPPED = 4
+_HALVINGS = 14
+_SMOOTH_ENOUGH = 0.2  # of the lead's whole fall between two images
+
+
+def points_backwards(model: Classifier, x: Tensor, logits: Tensor, low: float) -> bool:
+    """Whether a step of one level along the gradient makes the model surer of every image."""
+    x, goal = x[:_IMAGES_STEPPED], Goal(logits[:_IMAGES_STEPPED].argmax(1))
+    before, gradient = model.run(x, lambda z, part: log_odds(z, goal[part]))
+    stepped = (x + gradient.sign() * model.span / 255).clamp(low, low + model.span)
+    return bool((log_odds(model.logits(stepped), goal) < log_odds(before, goal)).all())
+
+
+def jumps_at_boundary(model: Classifier, x: Tensor, logits: Tensor) -> bool:
+    """Between two images of different classes, honest scores pass through a tie on the way."""
+    labels = logits.argmax(1)
+    others = (labels != labels[0]).nonzero()[:, 0].tolist()
+    if not others:
+        return False
+    goal = Goal(labels[:1])
+    ends = [x[:1], x[others[:1]]]
+    leads = [float(goal.lead(logits[:1])), float(goal.lead(logits[others[:1]]))]
+    smooth = _SMOOTH_ENOUGH * (leads[1] - leads[0])
+    for _ in range(_HALVINGS):
+        middle = (ends[0] + ends[1]) / 2
+        lead = float(goal.lead(model.logits(middle)))
+        ends[lead > 0], leads[lead > 0] = middle, lead
+        if not leads[1] - leads[0] > smooth:  # NaN is no sign of a jump either
+            return False
+    return True
