@@ -13,7 +13,7 @@ from torchvision import transforms
 
 import brittle
 from brittle.data.sources import open_parts
-from brittle.models.saved import read_card
+from brittle.models.loaders.saved import read_card
 from brittle.progress import Reporter
 
 

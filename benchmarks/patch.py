@@ -10,12 +10,12 @@ import brittle
 from brittle.attacks.patch import PatchTraining, blank, place
 from brittle.data.labels import Classes, map_labels
 from brittle.data.sources import open_parts
-from brittle.models.model import borrowed
 from brittle.models.preflight import examine
+from brittle.models.torch.model import borrowed
 from brittle.progress import Reporter
-from brittle.threats import make_threat
+from brittle.threats import make_ball
 
-AREA, BOX = 0.1, make_threat("l0")
+AREA, BOX = 0.1, make_ball("l0")
 
 
 def others(model, samples, target):

@@ -7,7 +7,7 @@ from helpers import write_colours
 
 import brittle
 from brittle.attacks import BY_NAME
-from brittle.cli import attacking, training
+from brittle.cli import commands
 
 
 def test_help_and_usage_errors_do_not_wait_for_torch():
@@ -29,13 +29,15 @@ def test_the_command_has_the_librarys_names_and_defaults(cli):
         for name in BY_NAME
     )
     for command, function in [
-        (attacking.evaluate, brittle.evaluate),
-        (attacking.attack, brittle.attack_photos),
-        (attacking.patch, brittle.patch),
-        (training.train, brittle.train),
+        (commands.evaluate, brittle.evaluate),
+        (commands.attack, brittle.attack_photos),
+        (commands.patch, brittle.patch),
+        (commands.train, brittle.train),
+        (commands.verify, brittle.verify),
     ]:
         flags, keywords = (inspect.signature(f).parameters for f in (command, function))
-        shared = flags.keys() & keywords.keys() - {"out", "keep_examples", "area"}
+        assert keywords.keys() - flags.keys() <= {"progress", "pictures", "distributed"}
+        shared = flags.keys() - {"out", "keep_examples"}
         assert len(shared) > 6 and all(flags[k].default == keywords[k].default for k in shared)
 
 

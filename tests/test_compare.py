@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 import brittle
 from brittle import BrittleError
-from brittle.results.intervals import interval, paired_interval
+from brittle.runs.intervals import interval, paired_interval
 
 
 @pytest.mark.parametrize(("count", "total"), [(0, 10), (3, 10), (30, 30), (228, 500)])

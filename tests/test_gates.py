@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import brittle
 from brittle import BrittleError
 from brittle.attacks import APGD, Square
-from brittle.results.intervals import interval
+from brittle.runs.intervals import interval
 
 EPS = 0.005
 LOW, HIGH = f"20%@{EPS}", f"99.9%@{EPS}"
@@ -147,10 +147,10 @@ def test_a_misspelt_finding_is_refused_before_any_work():
 def test_every_finding_can_be_accepted_and_is_explained():
     root = Path(brittle.__file__).parent
     source = "".join(path.read_text() for path in root.rglob("*.py"))
-    names = set(re.findall(r'code="([\w-]+)"', source))
+    names = set(re.findall(r'(?:code=|shortfall\()"([\w-]+)"', source))
     page = (Path(__file__).parents[1] / "docs/reading-results.md").read_text()
     problem = linear_problem(count=2)
-    assert len(names) > 20 and not [name for name in names if f"`{name}`" not in page]
+    assert len(names) > 18 and not [name for name in names if f"`{name}`" not in page]
     assert (
         set(brittle.evaluate(problem.model, problem.x, eps=0, accept=names).run.accepted) == names
     )

@@ -108,9 +108,9 @@ def test_another_job_is_refused_and_nothing_is_overwritten(linear, tmp_path):
 
 
 def test_two_processes_cannot_write_one_folder(linear, tmp_path):
-    from brittle.files import sole_writer
+    from brittle.files import writing_to
 
-    with sole_writer(tmp_path), pytest.raises(BrittleError, match="Another process"):
+    with writing_to(tmp_path), pytest.raises(BrittleError, match="Another process"):
         brittle.evaluate(linear.model, linear.data, eps=0, out=tmp_path)
 
 

@@ -167,17 +167,16 @@ def test_a_patch_beats_a_random_one_on_held_out_images(colours, cli, tmp_path, s
 
 
 def test_a_placed_patch_covers_its_stated_area():
-    from brittle.attacks.patch import blank, place
-    from brittle.threats import make_threat
+    from brittle.threats.patch import Patch, blank
 
-    images, keys = torch.zeros(50, 3, 60, 80), torch.arange(50, dtype=torch.int32)
+    images, keys = torch.zeros(50, 3 * 60 * 80), torch.arange(50, dtype=torch.int32)
     for shape in ("round", "square"):
-        patch = blank(shape, 0.1, (3, 60, 80))
-        placed = place(patch, images, torch.full((50,), 0.2), keys, make_threat("l0"))[
-            :, 0
-        ].flatten(1)
+        threat = Patch(shape).within((0, 1), (3, 60, 80)).showing(blank(shape, 0.1, (3, 60, 80)))
+        parameters = threat.random(images, torch.full((50,), 0.2), keys)
+        placed = threat.render(images, parameters)[:, :4800]
         covered = placed.sum(1) / placed.amax(1) / 4800
         assert torch.allclose(covered, torch.tensor(0.2), atol=0.006)
+        assert torch.allclose(covered, threat.measure(images, parameters), atol=1e-4)
         assert len(placed.argmax(1).unique()) > 40
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from brittle.randomness import fork, image_keys, normal, uniform
-from brittle.threats import make_threat
+from brittle.threats import make_ball
 
 NORMS = ["linf", "l2", "l1", "l0"]
 seeds = st.integers(0, 10_000)
@@ -15,7 +15,7 @@ ranges = st.sampled_from([(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)])
 
 
 def problem(norm, seed, bounds=(0.0, 1.0), values=30):
-    generator, threat = torch.Generator().manual_seed(seed), make_threat(norm, bounds)
+    generator, threat = torch.Generator().manual_seed(seed), make_ball(norm, bounds)
     origin = threat.from_levels(
         torch.randint(-40, 296, (6, values), generator=generator).clamp(0, 255)
     )
@@ -45,16 +45,16 @@ def test_every_way_of_moving_stays_in_the_ball_and_the_box(norm, seed, bounds):
 @given(seeds, ranges)
 def test_rounding_gives_an_eight_bit_point_inside_the_budget(norm, seed, bounds):
     threat, origin, x, eps = problem(norm, seed, bounds)
-    rounded = threat.onto_grid(origin, threat.project(origin, x, eps), eps)
+    rounded = threat.to_eight_bit(origin, threat.project(origin, x, eps), eps)
     assert_allowed(threat, origin, rounded, eps)
     assert torch.equal(threat.from_levels(threat.to_levels(rounded).round()), rounded)
 
 
 def test_rounding_keeps_a_change_that_is_under_half_a_level_everywhere():
-    threat, origin = make_threat("l2"), torch.full((1, 400), 100 / 255)
+    threat, origin = make_ball("l2"), torch.full((1, 400), 100 / 255)
     x = origin + torch.linspace(0.1, 0.4, 400) / 255
     eps = threat.size(x - origin)
-    assert threat.size(threat.onto_grid(origin, x, eps) - origin) > 0.95 * eps
+    assert threat.size(threat.to_eight_bit(origin, x, eps) - origin) > 0.95 * eps
 
 
 @pytest.mark.parametrize("norm", ["l2", "l1"])

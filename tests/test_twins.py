@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import brittle
 from brittle import BrittleError
-from brittle.models.preflight import examine
+from brittle.models.preflight import Trial
 
 EPS = 0.1
 
@@ -216,9 +216,11 @@ def test_the_tuned_copy_has_the_models_own_gradient(size):
     stem = nn.Conv2d(3, 5, (4, 3), stride=2, padding=(1, 0))
     model = brittle.load_model(nn.Sequential(stem, nn.Tanh(), nn.AdaptiveAvgPool2d(1)))
     x = torch.rand(2, 3, *size)
-    examined = examine(model, x)
-    ours, theirs = (c.run(x, lambda z, _: z[:, 1])[1] for c in (examined.fast, examined.trusted))
-    assert type(examined.fast.module.net[0]) is not nn.Conv2d
+    examined = model.examine(Trial(x))
+    ours, theirs = (
+        c.gradient(x, lambda z, _: z[:, 1])[1] for c in (examined.guide, examined.own_guide)
+    )
+    assert type(examined.guide.answer.module.net[0]) is not nn.Conv2d
     assert torch.allclose(ours, theirs, atol=1e-7) and theirs.abs().max() > 1e-4
 
 
@@ -234,5 +236,7 @@ def test_the_tuned_copy_is_dropped_if_folding_changes_the_logits():
             return (self.norm(features) + self.shortcut * features).mean((2, 3))
 
     for shortcut, folded in ((0, True), (1, False)):
-        examined = examine(brittle.load_model(Reuses(shortcut).eval()), torch.rand(2, 3, 6, 6))
-        assert isinstance(examined.fast.module.net.norm, nn.Identity) == folded
+        examined = brittle.load_model(Reuses(shortcut).eval()).examine(
+            Trial(torch.rand(2, 3, 6, 6))
+        )
+        assert isinstance(examined.guide.answer.module.net.norm, nn.Identity) == folded

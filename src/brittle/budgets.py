@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from typing import Any
 
 from brittle.errors import BrittleError, unknown
@@ -70,25 +69,7 @@ def check_budgets(budgets: Sequence[float], norm: str, bounds: Bounds) -> None:
         raise BrittleError("An L0 budget counts changed values. Use whole numbers, such as 1,5,20.")
 
 
-def format_budget(eps: float, norm: str) -> str:
-    """'2/255' where that is how the budget was meant, else a short decimal."""
-    if norm == "area":
-        return f"{eps * 100:.3g}%"
-    levels = Fraction(eps * 255).limit_denominator(64)
-    is_short_decimal = math.isclose(eps, round(eps, 3), rel_tol=1e-9)
-    if norm == "linf" and not is_short_decimal and math.isclose(levels, eps * 255, rel_tol=1e-6):
-        return f"{float(levels):.4g}/255"
-    return f"{eps:.4g}" if eps < 1000 else f"{eps:.0f}"
-
-
-def format_with_levels(eps: float, norm: str, bounds: Bounds) -> str:
-    """An L∞ budget both ways, as in '0.0314 (8/255)': the fraction is of the pixel range."""
-    if norm != "linf" or eps == 0:
-        return format_budget(eps, norm)
-    return f"{eps:.3g} ({eps / (bounds[1] - bounds[0]) * 255:.3g}/255)"
-
-
-def doubling_grid(typical: float, norm: str, bounds: Bounds, ceiling: float) -> list[float]:
+def doubling_budgets(typical: float, norm: str, bounds: Bounds, ceiling: float) -> list[float]:
     """Zero and eight doubling budgets that bracket a `typical` distance, up to `ceiling`."""
     unit = (bounds[1] - bounds[0]) / 255 if norm == "linf" else 1.0
     top = min(round(math.log2(typical / unit)) + 4, math.floor(math.log2(ceiling / unit)))
@@ -96,7 +77,7 @@ def doubling_grid(typical: float, norm: str, bounds: Bounds, ceiling: float) -> 
     return [0.0, *(step for step in steps if norm != "l0" or step >= 1)]
 
 
-def even_grid(largest: float, norm: str, bounds: Bounds) -> list[float]:
+def even_budgets(largest: float, norm: str, bounds: Bounds) -> list[float]:
     """About ten round, evenly spaced budgets from zero to at least `largest`."""
     span = bounds[1] - bounds[0]
     unit = span / 255 if norm == "linf" and largest < span / 5 else 1.0

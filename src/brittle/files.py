@@ -2,9 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -45,28 +46,38 @@ def require_free(folder: Path, *own: str) -> None:
         )
 
 
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold a lock that the system releases however the process ends.
+def require_same_job(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Work in `folder` goes on only for the job that began it."""
+    if changed := [key for key, value in wanted.items() if stored.get(key) != value]:
+        raise BrittleError(
+            f"{folder} holds a job that differs in: {', '.join(changed)}. "
+            "Repeat its command to resume it, or give --out a new folder."
+        )
 
-    Partial work is cleared away after a success, and kept for a resume after anything else.
+
+@contextmanager
+def writing_to(folder: Path, *own: str, alone: bool = True) -> Iterator[None]:
+    """Partial work is cleared away after a success, and kept for a resume after anything else.
+
+    If `alone`, it holds a lock that the system releases however the process ends.
     """
+    require_free(folder, *own)
     (folder / UNFINISHED).mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / UNFINISHED / ".lock")
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False) if alone else nullcontext()
     except Timeout:
         raise BrittleError(
             f"Another process is writing to {folder}. Wait for it, or use another --out."
         ) from None
     succeeded = False
     try:
-        yield
+        with held:
+            yield
         succeeded = True
     finally:
-        lock.release()
-        if succeeded or not _has_partial_work(folder):
-            shutil.rmtree(folder / UNFINISHED)
+        if succeeded or (alone and not _has_partial_work(folder)):
+            shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
 
 
 def _has_partial_work(folder: Path) -> bool:

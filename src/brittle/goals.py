@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from brittle.rows import Rowwise
 
@@ -83,10 +82,6 @@ def log_odds(logits: Tensor, goal: Goal) -> Tensor:
     """Cross-entropy's gradient direction, from a form that no confidence can saturate."""
     logits = logits - goal.own(logits)[:, None]
     return -goal.sign * goal.others(logits).logsumexp(1)
-
-
-def cross_entropy(logits: Tensor, goal: Goal) -> Tensor:
-    return -goal.sign * F.softplus(-goal.sign * log_odds(logits, goal))
 
 
 def logit_ratio(logits: Tensor, goal: Goal) -> Tensor:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,20 +16,18 @@ command_line: ContextVar[list[str] | None] = ContextVar("command_line", default=
 _LONGEST = 1000  # characters of one argument
 
 
-def describe_call(function: Callable[..., object], arguments: Mapping[str, Any]) -> str:
-    """`arguments` are the function's own, by name. All that are not defaults are shown."""
+def describe_call(function: str, config: Any) -> str:
+    """With every option of `config` that is not at its default."""
     if typed := command_line.get():
         return printable(shlex.join(map(shareable, typed)))
     shown = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        value = arguments[name]
-        if parameter.kind is parameter.VAR_KEYWORD:
-            shown += [f"{key}={_brief(option)}" for key, option in value.items()]
-        elif parameter.kind is not parameter.KEYWORD_ONLY:
-            shown.append(_brief(value))
-        elif _brief(value) != _brief(parameter.default):
-            shown.append(f"{name}={_brief(value)}")
-    return f"brittle.{function.__name__}({', '.join(shown)})"
+    for name, parameter in inspect.signature(type(config)).parameters.items():
+        value = _brief(getattr(config, name))
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            shown.append(value)
+        elif value != _brief(parameter.default):
+            shown.append(f"{name}={value}")
+    return f"brittle.{function}({', '.join(shown)})"
 
 
 def _brief(value: object) -> str:

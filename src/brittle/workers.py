@@ -17,6 +17,15 @@ T = TypeVar("T")
 _PATIENCE = timedelta(days=7)
 
 
+def place_in_torchrun() -> tuple[int, int]:
+    """This process's rank and the number of processes. It takes the GPU of its local rank."""
+    count = int(os.environ.get("WORLD_SIZE", "1"))
+    is_users_own = dist.is_initialized()  # and then they have chosen the device too
+    if count > 1 and not is_users_own and torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+    return int(os.environ.get("RANK", "0")) if count > 1 else 0, count
+
+
 def _leave() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -24,17 +33,17 @@ def _leave() -> None:
 
 @dataclass(frozen=True)
 class Workers:
+    """For training, where every step needs all of them."""
+
     rank: int = 0
     count: int = 1
     group: Any = None
 
     @classmethod
-    def join(cls, wanted: bool = True) -> "Workers":
-        if not wanted or int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    def join(cls) -> "Workers":
+        if place_in_torchrun()[1] == 1:
             return cls()
         if not dist.is_initialized():
-            if torch.cuda.is_available():
-                torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             dist.init_process_group(backend, timeout=_PATIENCE)
             atexit.register(_leave)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from brittle.api.result import Result, load
 from brittle.budgets import Budget, parse_budgets, parse_share
 from brittle.files import PathLike, require_free, write_whole
 from brittle.names import printable
 from brittle.report import terminal
-from brittle.result import Result, load
-from brittle.results.compare import Comparison, compare_runs
-from brittle.results.gate import check_no_regression, require_answer
-from brittle.results.schema import Verdict
-from brittle.results.trust import Names, parse_accepted
+from brittle.runs.compare import Comparison, compare_runs
+from brittle.runs.gate import check_no_regression, require_answer
+from brittle.runs.schema import Verdict
+from brittle.runs.trust import Names, parse_accepted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

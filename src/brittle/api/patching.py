@@ -1,130 +1,105 @@
-"""`brittle.patch`."""
+"""`brittle.patch`: train a patch on some images, and evaluate its saved file on others."""
 
-import time
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Unpack
 
 import torch
+from PIL import Image
+from torch import Tensor
 
-from brittle.api._shared import model_for, writing_to
-from brittle.attacks.patch import SHAPES, PatchTraining
+from brittle.api.evaluation import run_and_report
+from brittle.api.result import Result
+from brittle.attacks.patch import UniversalPatch
 from brittle.budgets import parse_share
-from brittle.data.labels import LabelMap
-from brittle.data.sources import Data, open_parts
+from brittle.config import Config, PatchConfig, configured
+from brittle.data.decode import encode_png
+from brittle.data.preprocessing import to_levels
+from brittle.data.sources import open_parts
+from brittle.engine.control import add_control
+from brittle.engine.findings import check_data
+from brittle.engine.job import Job, open_job
+from brittle.engine.pictures import add_pictures
+from brittle.engine.pipeline import Stages
 from brittle.errors import BrittleError, unknown
-from brittle.evaluation import findings
-from brittle.evaluation.normalisation import about_normalisation
-from brittle.evaluation.patching import Trials, random_like, train_patch
-from brittle.evaluation.provenance import Cost, provenance
-from brittle.evaluation.subject import isolated, open_subject
-from brittle.files import PathLike, require_free
+from brittle.files import require_free, write_whole, writing_to
 from brittle.invocation import describe_call
-from brittle.models.loading import ModelOptions, ModelSpec
 from brittle.progress import Reporter
-from brittle.result import Result
-from brittle.results.curves import Tally
-from brittle.results.schema import AttackInfo, Run, Settings
-from brittle.results.store import write_gallery, write_run
-from brittle.threats import make_threat
-from brittle.workers import Workers
+from brittle.randomness import fork, shuffled, uniform
+from brittle.runs.schema import Run
+from brittle.runs.store import PATCH
+from brittle.threats.patch import SHAPES, Patch
 
 _MOST_AREA = 0.4
 _AREA_MULTIPLES = (0, 0.25, 0.5, 1, 1.5)
 _TRIALS = 200  # few images get several placements each, to reach about this many
+_CACHED_BYTES = 2**29
 
 
-def patch(
-    model: ModelSpec,
-    data: Data,
-    *,
-    target: int | str,
-    out: PathLike,
-    area: float | str = 0.1,
-    shape: str = "round",
-    steps: int = 400,
-    limit: int = 500,
-    seed: int = 0,
-    batch_size: int | None = None,
-    label_map: LabelMap | None = None,
-    skip_unreadable: bool = False,
-    device: str | torch.device | None = None,
-    progress: bool | None = None,
-    **model_options: Unpack[ModelOptions],
-) -> Result:
+@configured(PatchConfig)
+def patch(config: PatchConfig) -> Result:
     """Train one patch that makes `model` say `target`, wherever it is put on whatever image.
 
     It covers the share `area` of an image. The saved `patch.png` is scored on up to `limit`
     held-out images at several sizes, beside a random patch; in the result, ε is the area.
     """
-    command = describe_call(patch, locals())
-    began, folder, reporter, share = (
-        time.perf_counter(),
-        Path(out),
-        Reporter(progress),
-        parse_share(area),
-    )
-    if shape not in SHAPES:
-        raise unknown("shape", shape, SHAPES)
-    if not 0 < share <= _MOST_AREA or steps < 1:
-        raise BrittleError(f"Use an area above 0 and up to {_MOST_AREA:.0%}, and 1 step or more.")
+    folder, reporter = Path(config.out), Reporter(config.progress)
+    attack = UniversalPatch(parse_share(config.area), config.shape, config.steps)
+    if attack.shape not in SHAPES:
+        raise unknown("shape", attack.shape, SHAPES)
+    if not 0 < attack.area <= _MOST_AREA:
+        raise BrittleError(f"Use an area above 0 and up to {_MOST_AREA:.0%}.")
     require_free(folder)
-    training, held_out = open_parts(data, reporter, skip_unreadable)
-    loaded, recipe = model_for(model, training, model_options), PatchTraining(share, shape, steps)
-    with isolated(loaded, device, seed) as place:
-        seen, unseen = (
-            open_subject(loaded, part, place, seed, label_map=label_map, batch_size=batch_size)
-            for part in (training, held_out.limited(limit, 0))
-        )
-        unseen = replace(unseen, examined=seen.examined)
-        index, threat = seen.classes.require(target), make_threat("l0", loaded.bounds)
-        aim, target_name = unseen.aim(index)
-        areas = [round(share * multiple, 10) for multiple in _AREA_MULTIPLES]
-        repeats = max(1, min(8, _TRIALS // len(unseen.samples)))
-        with writing_to(folder, Workers()):
-            learnt = train_patch(seen, recipe, index, threat, seed, folder, reporter)
-            trials = Trials(unseen, [learnt, random_like(learnt, seed)], areas, threat)
-            trials.run(aim, repeats, seed, reporter)
-            described = AttackInfo(
-                label="patch", settings={k: str(v) for k, v in vars(recipe).items()}
-            )
-            settings = Settings(
-                norm="area",
-                bounds=loaded.bounds,
-                eps=areas,
-                attacks=[described, AttackInfo(label="random patch")],
-                target=target_name,
-                seed=seed,
-                pointwise=True,
-            )
-            series, control = (Tally(trials.records, settings, i).series(areas) for i in (0, 1))
-            for record in trials.records:
-                del record.outcomes[1:]
-            once_each = list({record.name: record for record in trials.records}.values())
-            run = Run(
-                kind="patch",
-                curve=series.curve,
-                findings=[
-                    *findings.about_model(seen.examined),
-                    *about_normalisation(unseen),
-                    *findings.about_data(unseen, once_each),
-                ],
-                notes=[
-                    f"The patch was trained on {len(training):,} images, and tested on "
-                    f"{len(once_each):,} others in {repeats} fresh placements each.",
-                    *findings.notes_on_model(seen),
-                ],
-                settings=settings.model_copy(update={"attacks": [described]}),
-                model=unseen.model_info(),
-                data=unseen.data_info(),
-                provenance=provenance(command, place, Cost.since(seen, began)),
-                series=[series],
-                control=control,
-                repeats=repeats,
-                gallery=trials.pictures,
-                images=trials.records,
-            )
-            write_gallery(folder, [item.image for item in trials.pictures], trials.pairs)
-            write_run(folder, run)
-            (result := Result(run, folder)).report()
-    return result
+    training, held_out = open_parts(config.data, reporter, config.skip_unreadable)
+    held_out = held_out.limited(config.limit, 0)
+    repeats = max(1, min(8, _TRIALS // len(held_out)))
+    held_out = held_out.noting(
+        f"The patch was trained on {len(training):,} images, and tested on {len(held_out):,} "
+        f"others in {repeats} fresh placements each."
+    )
+    on_training = Config.like(
+        config,
+        data=training,
+        threat=Patch(attack.shape),
+        attack=attack,
+        eps=[round(attack.area * multiple, 10) for multiple in _AREA_MULTIPLES],
+        pointwise=True,
+        keep_examples=False,
+    )
+    with open_job(on_training, folder, reporter) as job, writing_to(folder):
+        threat = job.threat
+        assert isinstance(threat, Patch)
+        sticker = _train(job, attack, threat)
+        key = fork(torch.zeros(1, dtype=torch.int32), "control", config.seed)
+        noise = uniform(key, sticker[:-1].numel()).view_as(sticker[:-1])
+
+        def add_random_patch(job: Job, run: Run) -> None:
+            control = replace(job, threat=threat.showing(torch.cat([noise, sticker[-1:]])))
+            add_control(control, run, attack, "random patch", range(len(job)))
+
+        test = replace(job, samples=held_out, threat=threat.showing(sticker), repeats=repeats)
+        stages = Stages("patch", after=[check_data, add_random_patch, add_pictures])
+        return run_and_report(test, stages, describe_call("patch", config))
+
+
+def _train(job: Job, attack: UniversalPatch, threat: Patch) -> Tensor:
+    """The patch as it reads back from its file."""
+    assert job.given.targets is not None
+    target, seed = int(job.given.targets[0]), job.config.seed
+    labels = job.given.labels
+    usable = [i for i in shuffled(len(job), seed) if labels is None or labels[i] != target]
+    if not usable:
+        raise BrittleError("Every training image is of the target class. Add other classes.")
+
+    @lru_cache(_CACHED_BYTES // job.sample[0].nbytes)
+    def image(position: int) -> Tensor:
+        return job.pixels([position])
+
+    def batch(step: int, count: int) -> Tensor:
+        return torch.cat([image(usable[(step * count + i) % len(usable)]) for i in range(count)])
+
+    with job.reporter.task("Training the patch", attack.steps) as update:
+        sticker = attack.train(job.guide, threat, target, batch, seed, update)
+    write_whole(job.folder / PATCH, encode_png(sticker * 255))
+    with Image.open(job.folder / PATCH) as saved:
+        return to_levels(saved) / 255

@@ -1,102 +1,98 @@
 """`brittle.attack_photos`, the library's side of `brittle attack`."""
 
-import time
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
 
-import torch
+import numpy as np
+from PIL import Image
+from torch import Tensor
 
-from brittle.api._shared import model_for, writing_to
-from brittle.attacks import Auto
-from brittle.budgets import parse_norm
+from brittle.api.evaluation import run_and_report
+from brittle.api.result import Result
+from brittle.attacks.photo import AutoOnPhoto
+from brittle.config import Config, PhotoConfig, configured
+from brittle.data.decode import encode_png
+from brittle.data.preprocessing import to_levels
+from brittle.data.samples import Samples
 from brittle.data.sources import open_data
-from brittle.evaluation import findings
-from brittle.evaluation.photos import attack_photo, require_manageable
-from brittle.evaluation.provenance import Cost, provenance
-from brittle.evaluation.subject import Target, isolated, open_subject
-from brittle.evaluation.whereabouts import Whereabouts, remember
-from brittle.files import PathLike, require_free
+from brittle.engine.job import Clean, Job, open_job
+from brittle.engine.pictures import Shown, write_pictures
+from brittle.engine.pipeline import Stages
+from brittle.errors import BrittleError
+from brittle.files import require_free, write_whole, writing_to
 from brittle.invocation import describe_call
-from brittle.models.loading import ModelOptions, ModelSpec
+from brittle.names import file_name
 from brittle.progress import Reporter
 from brittle.report.panels import write_photo_panels
-from brittle.result import Result
-from brittle.results.curves import Tally
-from brittle.results.schema import AttackInfo, Run, Settings
-from brittle.results.store import write_gallery, write_run
-from brittle.threats import make_threat
-from brittle.workers import Workers
+from brittle.runs.schema import ImageRecord, Picture, Run, SavedFile
+from brittle.runs.store import Pixels
+from brittle.threats import make_ball
+from brittle.threats.photo import Photograph
+
+_MOST_PIXELS = 50_000_000
 
 
-def attack_photos(
-    model: ModelSpec,
-    photos: PathLike | Sequence[PathLike],
-    *,
-    out: PathLike,
-    norm: str = "linf",
-    target: Target = None,
-    effort: str = "standard",
-    seed: int = 0,
-    device: str | torch.device | None = None,
-    progress: bool | None = None,
-    **model_options: Unpack[ModelOptions],
-) -> Result:
+@configured(PhotoConfig)
+def attack_photos(config: PhotoConfig) -> Result:
     """Find the smallest change to each photograph that changes the prediction, and save it.
 
     The PNG files in `out` keep each photograph's size, and fool the model after its own resize
     and crop. No labels are needed.
     """
-    command = describe_call(attack_photos, locals())
-    began, folder, reporter = time.perf_counter(), Path(out), Reporter(progress)
-    norm, attack = parse_norm(norm), Auto(effort)
+    folder, reporter = Path(config.out), Reporter(config.progress)
+    threat, attack = Photograph(make_ball(config.norm)), AutoOnPhoto(config.effort, config.seed)
     require_free(folder)
-    samples = open_data(photos).checked(reporter)
-    samples = replace(samples, items=[item._replace(label=None) for item in samples.items])
-    loaded = model_for(model, samples, model_options)
-    with isolated(loaded, device, seed) as place:
-        subject = open_subject(loaded, samples, place, seed)
-        require_manageable(subject)
-        (aim, target_name), threat = subject.aim(target), make_threat(norm, loaded.bounds)
-        settings = Settings(
-            norm=norm,
-            bounds=loaded.bounds,
-            eps=None,
-            attacks=[AttackInfo(label=attack.label, settings=attack.settings())],
-            target=target_name,
-            effort=effort,
-            seed=seed,
-            save_images=True,
-        )
-        with writing_to(folder, Workers()), reporter.task("Attacking", len(samples)) as update:
-            records, gallery, pairs = [], [], []
-            for position in range(len(samples)):
-                done = attack_photo(subject, position, aim, attack, threat, seed, folder)
-                records.append(done.record)
-                if done.picture and done.pair:
-                    names = subject.classes.short_names
-                    write_photo_panels(folder, done.record, names, settings, done.pair)
-                    pairs.append(done.pair)
-                    gallery.append(done.picture)
-                update(position + 1)
-            tally = Tally(records, settings)
-            budgets = sorted({0.0, *(item.distance for item in gallery)})
-            run = Run(
-                kind="attack",
-                curve=tally.curve(budgets),
-                findings=list(findings.about_model(subject.examined)),
-                notes=list(findings.notes_on_model(subject)),
-                settings=settings,
-                model=subject.model_info(),
-                data=subject.data_info(),
-                provenance=provenance(command, place, Cost.since(subject, began)),
-                series=[tally.series(budgets)],
-                gallery=gallery,
-                images=records,
+    photos = open_data(config.photos).checked(reporter)
+    photos = replace(photos, items=[item._replace(label=None) for item in photos.items])
+    _require_manageable(photos)
+    names, shown = _file_names(photos), list[Shown]()
+
+    def save(job: Job, _: Clean, at: list[int], images: list[ImageRecord], best: Tensor) -> None:
+        (position,), (image,), name = at, images, names[at[0]]
+        if (example := image.outcomes[0].example) is None:
+            return
+        assert isinstance(job.threat, Photograph)
+        original, attacked = job.threat.photo, job.threat.painted(best[0])
+        write_whole(folder / "originals" / name, encode_png(to_levels(original)))
+        write_whole(folder / name, encode_png(to_levels(attacked)))  # the very pixels verified
+        image.file = SavedFile(path=name, original=f"originals/{name}", **example.model_dump())
+        picture = Picture(image=position, eps=example.distance, success=True, **dict(example))
+        shown.append((picture, (_thinned(original), _thinned(attacked))))
+
+    def add_pictures(job: Job, run: Run) -> None:
+        write_pictures(job, run, shown)
+        for picture, pair in shown:
+            write_photo_panels(folder, run, run.images[picture.image], pair)
+
+    on_photos = Config.like(
+        config, data=photos, threat=threat, attack=attack, save_images=True, keep_examples=False
+    )
+    with open_job(on_photos, folder, reporter) as job, writing_to(folder):
+        stages = Stages("attack", after=[add_pictures], save=save)
+        return run_and_report(job, stages, describe_call("attack_photos", config))
+
+
+def _require_manageable(photos: Samples) -> None:
+    for item in photos.items:
+        ((_, height, width),) = photos.reader.shapes([item.key])
+        if height * width > _MOST_PIXELS:
+            raise BrittleError(
+                f"{item.name} has {height * width:,} pixels, and `attack` takes up to "
+                f"{_MOST_PIXELS:,}. Scale it down first."
             )
-            write_gallery(folder, [item.image for item in gallery], pairs)
-            write_run(folder, run)
-            (result := Result(run, folder)).report()
-    remember(run, Whereabouts(loaded.recipe, samples.path))
-    return result
+
+
+def _file_names(photos: Samples) -> list[str]:
+    stems = [file_name(Path(item.name).stem) for item in photos.items]
+    uses = Counter(stem.casefold() for stem in stems)
+    return [
+        f"{number}-{stem}.png" if uses[stem.casefold()] > 1 else f"{stem}.png"
+        for number, stem in enumerate(stems, 1)
+    ]
+
+
+def _thinned(picture: Image.Image) -> Pixels:
+    """Every n-th pixel, which is enough for the report and does not average the change away."""
+    stride = 1 + max(picture.size) // 1024
+    return np.atleast_3d(np.asarray(picture))[::stride, ::stride].astype(np.float32) / 255

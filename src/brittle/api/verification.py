@@ -1,24 +1,29 @@
 """`brittle.verify`: a second look at files on disk."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 
+from brittle.api.result import load
+from brittle.config import VerifyConfig, configured
 from brittle.data.samples import in_range
-from brittle.data.sources import Data, open_data
+from brittle.data.sources import open_data
+from brittle.engine.recheck import Checker, FileCheck
+from brittle.engine.whereabouts import recall
 from brittle.errors import BrittleError
-from brittle.evaluation.recheck import Checker, FileCheck
-from brittle.evaluation.subject import isolated
-from brittle.evaluation.whereabouts import recall
-from brittle.files import PathLike
-from brittle.models.loading import ModelOptions, ModelSpec, load_model
-from brittle.models.outputs import SeveralOutputs
-from brittle.models.preflight import examine
+from brittle.models.isolation import isolated
+from brittle.models.judge import Judge
+from brittle.models.loaders import load_model, open_judge
+from brittle.models.preflight import Trial
+from brittle.models.scorer import Scorer
+from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.randomness import uniform
-from brittle.result import Result, load
+from brittle.runs.schema import Run
+from brittle.threats import make_ball
 
 
 @dataclass(frozen=True)
@@ -34,59 +39,50 @@ class Verification:
         return self.valid == len(self.files)
 
 
-def verify(
-    run: Result | PathLike,
-    model: ModelSpec | None = None,
-    *,
-    candidates: PathLike | None = None,
-    data: Data = None,
-    device: str | torch.device | None = None,
-    **model_options: Unpack[ModelOptions],
-) -> Verification:
+@configured(VerifyConfig)
+def verify(config: VerifyConfig) -> Verification:
     """Read the run's saved images from disk and check them against the model again.
 
     With `candidates`, a folder of images named like their originals, score those instead.
     `model` and `data` are needed where the run was not given them as paths, or they have moved.
     """
-    result = load(run)
-    stored, known = result.run, recall(result.run)
-    recipe = dict(known.recipe or {})
-    if candidates is None and not any(image.file for image in stored.images):
+    result = load(config.run)
+    run, known = result.run, recall(result.run)
+    if config.candidates is None and not any(image.file for image in run.images):
         raise BrittleError(
             f"{result.folder} has no saved images. Use --save-images, or give --candidates."
         )
-    spec = recipe.pop("model", None)
-    options: Any = {"bounds": stored.settings.bounds}
-    if model is None:
-        options |= recipe
-    if model is None and spec is None:
-        raise BrittleError("The run was made from a module in Python. Name it with --model.")
-    if candidates is not None and data is None and known.data is None:
+    data = known.data if config.data is None else config.data
+    if config.candidates is not None and data is None:
         raise BrittleError("The run does not know where its originals are. Give them with --data.")
-    given = {key: value for key, value in model_options.items() if value is not None}
-    loaded = load_model(spec if model is None else model, **options | given)
-    shape = stored.model.input_shape
-    loaded.preprocessing = loaded.preprocessing.model_copy(update={"channels": shape[0]})
-    with isolated(loaded, device, stored.settings.seed) as place:
-        noise = uniform(torch.arange(2, dtype=torch.int32), torch.Size(shape).numel()).view(
-            2, *shape
-        )
-        sample = in_range((noise * 255).byte(), loaded.bounds).to(place)
-        try:
-            examined = examine(loaded, sample, tune=False)
-        except SeveralOutputs:
-            loaded.output = stored.model.output
-            examined = examine(loaded, sample, tune=False)
-        if examined.class_count != len(stored.model.classes):
-            raise BrittleError(
-                f"{loaded.name} has other classes than the run's model. Use that one."
-            )
-        checker = Checker(stored, loaded, examined.trusted)
-        if candidates is None:
+    model = _model(config, run, known.recipe)
+    with isolated(model, config.device, run.settings.seed) as device:
+        ball, channels = make_ball(run.settings.norm, model.bounds), run.model.input_shape[0]
+        preprocessing = model.preprocessing.model_copy(update={"channels": channels})
+        checker = Checker(run, ball, preprocessing, _scorer(model, run, device))
+        if config.candidates is None:
             files = list(checker.saved_files(result.folder))
         else:
-            originals = open_data(known.data if data is None else data)
-            files = list(
-                checker.candidates(Path(candidates), originals.checked(Reporter(False), True))
-            )
-    return Verification(files, loaded.digest() == stored.model.digest)
+            originals = open_data(data).checked(Reporter(False), skip_unreadable=True)
+            files = list(checker.candidates(Path(config.candidates), originals))
+    return Verification(files, model.digest() == run.model.digest)
+
+
+def _model(config: VerifyConfig, run: Run, recipe: dict[str, Any] | None) -> Judge:
+    """The one that is named, or else the run's own."""
+    if isinstance(config.model, Judge) and not isinstance(config.model, Model):
+        return open_judge(config.model, config)
+    source = recipe if config.model is None else {"model": config.model}
+    if source is None:
+        raise BrittleError("The run was made from a module in Python. Name it with --model.")
+    return load_model(**{"bounds": run.settings.bounds} | source | config.given_to_model())
+
+
+def _scorer(model: Judge, run: Run, device: torch.device) -> Scorer:
+    shape = run.model.input_shape
+    noise = uniform(torch.arange(2, dtype=torch.int32), math.prod(shape)).view(2, *shape)
+    trial = Trial(in_range((noise * 255).byte(), model.bounds).to(device))
+    examined = model.examine(replace(trial, tune=False, output=run.model.output))
+    if examined.logits.shape[1] != len(run.model.classes):
+        raise BrittleError(f"{model.name} has other classes than the run's model. Use that one.")
+    return examined.scorer

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from brittle import plugins
 from brittle.attacks.apgd import APGD
 from brittle.attacks.auto import Auto
 from brittle.attacks.base import Attack, MinimalAttack
@@ -9,10 +10,11 @@ from brittle.attacks.deepfool import DeepFool
 from brittle.attacks.fmn import FMN
 from brittle.attacks.gradient import BIM, FGSM, MIFGSM, PGD, NormalizedGradient, RawGradient
 from brittle.attacks.noise import Noise
+from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.sigma_zero import SigmaZero
 from brittle.attacks.square import Square
-from brittle.budgets import NORMS
 from brittle.errors import BrittleError, unknown
+from brittle.threats import Threat
 
 __all__ = [
     "APGD",
@@ -27,7 +29,9 @@ __all__ = [
     "MinimalAttack",
     "Noise",
     "NormalizedGradient",
+    "Oracle",
     "RawGradient",
+    "Rows",
     "SigmaZero",
     "Square",
 ]
@@ -39,21 +43,30 @@ _FAMILIES: list[type[Attack]] = [
 BY_NAME = {family.name: family for family in _FAMILIES}
 
 AttackSpec = str | Attack | Sequence[str | Attack]
+_RANDOM_TRIES = 100
 
 
-def resolve_attacks(spec: AttackSpec, norm: str, effort: str, targeted: bool) -> list[Attack]:
+def resolve_attacks(spec: AttackSpec, threat: Threat, effort: str, targeted: bool) -> list[Attack]:
     """Attack objects for names such as "pgd" or "pgd:steps=40:restarts=5", fit for the threat."""
-    auto = Auto(effort)
+    auto: Attack = Auto(effort)
+    if not auto.suits(threat):  # of a threat that is no ball, nothing is known but how to draw
+        auto = Noise(_RANDOM_TRIES)
     given = spec.split(",") if isinstance(spec, str) else spec
     attacks: list[Attack] = []
     for item in given if isinstance(given, Sequence) else [given]:
-        attack = _parse(item, auto) if isinstance(item, str) else item
+        attack = _parse(item.strip(), auto) if isinstance(item, str) else item
         if not isinstance(attack, Attack):
             raise BrittleError(
                 f"{attack!r} is not an attack. Give a name, an object from brittle.attacks, "
                 "or an instance of your own brittle.BaseAttack."
             )
-        _check_pairing(attack, norm, targeted)
+        if not attack.suits(threat):
+            able = ", ".join(name for name, family in BY_NAME.items() if family().suits(threat))
+            raise BrittleError(
+                f"{attack.label} does not work in {threat.wording().title}, only in "
+                f"{', '.join(attack.norms)}. For {threat.name}, use one of: {able}."
+            )
+        attack.check_goal(targeted)
         if attack not in attacks:
             attacks.append(attack)
     if not attacks:
@@ -61,26 +74,14 @@ def resolve_attacks(spec: AttackSpec, norm: str, effort: str, targeted: bool) ->
     return attacks
 
 
-def can_minimise(attacks: Sequence[Attack]) -> bool:
-    return all(isinstance(attack, MinimalAttack) for attack in attacks)
-
-
-def _parse(text: str, auto: Auto) -> Attack:
+def _parse(text: str, auto: Attack) -> Attack:
+    if plugins.is_in_file(text):
+        own: Attack = plugins.build(text, Attack, "a brittle.BaseAttack")
+        return own
     name, *settings = (part.strip() for part in text.lower().split(":"))
     if name not in BY_NAME:
         raise unknown("attack", name, BY_NAME)
     family = BY_NAME[name]
     if not settings:
         return auto if family is Auto else family()
-    values = dict(setting.partition("=")[::2] for setting in settings)
-    return family.from_text(values)
-
-
-def _check_pairing(attack: Attack, norm: str, targeted: bool) -> None:
-    if norm not in attack.norms:
-        able = ", ".join(name for name, family in BY_NAME.items() if norm in family.norms)
-        raise BrittleError(
-            f"{attack.label} does not work in {NORMS[norm]}, only in {', '.join(attack.norms)}. "
-            f"For {norm}, use one of: {able}."
-        )
-    attack.check_goal(targeted)
+    return family.from_text(dict(setting.partition("=")[::2] for setting in settings))

@@ -12,8 +12,8 @@ from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.errors import unknown
 from brittle.goals import Goal, Loss, log_odds, logit_ratio
 from brittle.randomness import fork
-from brittle.threats import Threat
-from brittle.threats.l0 import strongest
+from brittle.threats import Ball
+from brittle.threats.norms.l0 import strongest
 
 
 def _cross_entropy(logits: Tensor, goal: Goal) -> Tensor:
@@ -62,11 +62,11 @@ class APGD(Attack):
     def label(self) -> str:
         return self.name if self.loss == "ce" else f"{self.name}-{self.loss}"
 
-    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+    def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
         aims = enumerate(oracle.aims(rows, self.rivals) * self.restarts)
         return best_of(oracle, rows, [partial(self._ascend, oracle, *aim) for aim in aims])
 
-    def _ascend(self, oracle: Oracle, attempt: int, rows: Rows, todo: Tensor) -> Tensor:
+    def _ascend(self, oracle: Oracle[Ball], attempt: int, rows: Rows, todo: Tensor) -> Tensor:
         rows = rows[todo]
         start = oracle.threat.random(rows.origin, rows.eps, fork(rows.key, "apgd", attempt))
         state = Search(rows, rows.slots(), start)
@@ -75,7 +75,7 @@ class APGD(Attack):
                 state = self._phase(oracle, state, math.ceil(share * self.steps), stretch)
         return oracle.outcome(rows, state)
 
-    def _phase(self, oracle: Oracle, start: Search, steps: int, stretch: int) -> Search:
+    def _phase(self, oracle: Oracle[Ball], start: Search, steps: int, stretch: int) -> Search:
         threat, rows, sparse = oracle.threat, start.rows, oracle.threat.name == "l1"
         loss = _LOSSES[self.loss]
         x = threat.project(rows.origin, start.x, stretch * rows.eps)
@@ -117,7 +117,7 @@ def _checkpoints(steps: int, sparse: bool) -> dict[int, int]:
     return found
 
 
-def _step(threat: Threat, run: _Run, eps: Tensor, with_momentum: bool) -> Tensor:
+def _step(threat: Ball, run: _Run, eps: Tensor, with_momentum: bool) -> Tensor:
     origin, way = run.rows.origin, threat.movable(run.x, run.gradient)
     z = threat.project(origin, threat.stride(run.x, way, run.pace * eps), eps)
     if not with_momentum:
@@ -134,7 +134,7 @@ def _halve(run: _Run, gap: int) -> Tensor:
     return stalled
 
 
-def _sparse_step(threat: Threat, run: _Run, eps: Tensor) -> Tensor:
+def _sparse_step(threat: Ball, run: _Run, eps: Tensor) -> Tensor:
     free = threat.movable(run.x, run.gradient)
     way = free.sign() * strongest(free.abs(), run.mark.clamp_min(1))
     length = run.pace * eps / threat.size(way).clamp_min(1)

@@ -3,15 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from brittle.attacks.oracle import Oracle, Rows, Search
+from brittle.budgets import NORMS
 from brittle.errors import BrittleError, unknown
 from brittle.goals import margin
+from brittle.threats import Ball, Threat
 
 
 class Attack(ABC):
@@ -44,6 +46,10 @@ class Attack(ABC):
         """What the result records, and what has to match for a run to resume."""
         return {setting: repr(value) for setting, value in vars(self).items()}
 
+    def suits(self, threat: Threat) -> bool:
+        """By default a ball in one of `norms`, or in a norm of the user's own."""
+        return isinstance(threat, Ball) and (threat.name in self.norms or threat.name not in NORMS)
+
     def check_goal(self, targeted: bool) -> None:  # noqa: B027
         """Refuse a goal that the attack cannot pursue. The built-in ones pursue all."""
 
@@ -63,8 +69,8 @@ class Attack(ABC):
         return None
 
     @abstractmethod
-    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
-        """One point per row, within its budget: an example if one was found, else the best try."""
+    def craft(self, oracle: Oracle[Any], rows: Rows) -> Tensor:
+        """The threat's parameters for each row: an example if one was found, else the best try."""
 
 
 class MinimalAttack(Attack):
@@ -75,22 +81,25 @@ class MinimalAttack(Attack):
     uses_budget: ClassVar[bool] = False
 
     @abstractmethod
-    def minimise(self, oracle: Oracle, rows: Rows) -> None:
+    def minimise(self, oracle: Oracle[Any], rows: Rows) -> None:
         """Leave each image's closest example in the oracle; one within `rows.eps` will do."""
 
-    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+    def craft(self, oracle: Oracle[Any], rows: Rows) -> Tensor:
         if len(unsolved := rows[oracle.best.distance[rows.image].isinf()]):
             self.minimise(oracle, unsolved)
         nearest = oracle.threat.project(rows.origin, oracle.best.x[rows.image], rows.eps)
         return oracle.outcome(rows, Search(rows, rows.slots(), nearest))
 
 
-def best_of(oracle: Oracle, rows: Rows, attempts: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
+def best_of(
+    oracle: Oracle[Any], rows: Rows, attempts: Sequence[Callable[[Tensor], Tensor]]
+) -> Tensor:
     """Each attempt gets the places of the rows that still stand; a row keeps its best point."""
     todo = rows.slots()
     if len(attempts) == 1:
         return attempts[0](todo)
-    best, highest = rows.origin.clone(), torch.full_like(rows.eps, -torch.inf)
+    best = oracle.threat.unchanged(rows.origin).clone()
+    highest = torch.full_like(rows.eps, -torch.inf)
     for attempt in attempts:
         x = attempt(todo)
         value = oracle.score(rows[todo], x, margin)

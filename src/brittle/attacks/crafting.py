@@ -8,21 +8,21 @@ from torch import Tensor
 from brittle.attacks import Attack
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.goals import margin
-from brittle.models.classifier import Classifier
-from brittle.threats import Threat
+from brittle.models.guide import Guide
+from brittle.threats import Ball
 
 
-def craft(classifier: Classifier, threat: Threat, attacks: Sequence[Attack], rows: Rows) -> Tensor:
+def craft(guide: Guide, threat: Ball, attacks: Sequence[Attack], rows: Rows) -> Tensor:
     """One point per row inside its budget; of several attacks', the one that gets furthest."""
-    points = [_inside_budget(classifier, threat, attack, rows) for attack in attacks]
+    points = [_inside_budget(guide, threat, attack, rows) for attack in attacks]
     if len(points) == 1:
         return points[0]
-    leads = torch.stack([margin(classifier.logits(x), rows.goal) for x in points])
+    leads = torch.stack([margin(guide.logits(x), rows.goal) for x in points])
     return torch.stack(points)[leads.nan_to_num(-torch.inf).argmax(0), rows.slots()]
 
 
-def _inside_budget(classifier: Classifier, threat: Threat, attack: Attack, rows: Rows) -> Tensor:
-    oracle = Oracle(classifier, threat, rows, stops_early=attack.stops_at_boundary)
+def _inside_budget(guide: Guide, threat: Ball, attack: Attack, rows: Rows) -> Tensor:
+    oracle = Oracle(guide, threat, rows, stops_early=attack.stops_at_boundary)
     x = attack.craft(oracle, rows)
     x = torch.where(x.isfinite(), x, rows.origin)
     inside = threat.contains(rows.origin, x, rows.eps)[:, None]

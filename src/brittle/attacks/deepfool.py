@@ -8,6 +8,7 @@ from torch import Tensor
 from brittle.attacks.base import MinimalAttack
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import margin
+from brittle.threats import Ball
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class DeepFool(MinimalAttack):
     candidates: int = 9
     overshoot: float = 0.02
 
-    def minimise(self, oracle: Oracle, rows: Rows) -> None:
+    def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
         threat = oracle.threat
         state = Search(rows, rows.slots(), rows.origin)
         for _ in range(self.steps):
@@ -36,7 +37,7 @@ class DeepFool(MinimalAttack):
             if not len(state.rows):
                 break
 
-    def _nearest_boundary(self, oracle: Oracle, state: Search) -> tuple[Tensor, Tensor]:
+    def _nearest_boundary(self, oracle: Oracle[Ball], state: Search) -> tuple[Tensor, Tensor]:
         rows, threat = state.rows, oracle.threat
         shortest, way = torch.full_like(rows.eps, torch.inf), torch.zeros_like(state.x)
         for aim in oracle.aims(rows, self.candidates):

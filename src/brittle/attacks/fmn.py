@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from brittle.attacks.base import MinimalAttack, cosine
-from brittle.attacks.oracle import Oracle, Rows, Search
+from brittle.attacks.oracle import Moving, Oracle, Rows
 from brittle.goals import rounded_margin
+from brittle.threats import Ball
 
 
 @dataclass
-class _Ball(Search):
+class _Shrinking(Moving):
     radius: Tensor
-    velocity: Tensor
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class FMN(MinimalAttack):
     steps: int = 200
     first_change: float = 0.05  # of the radius, each step
 
-    def minimise(self, oracle: Oracle, rows: Rows) -> None:
+    def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
         threat, values = oracle.threat, rows.origin.shape[1]
-        state = _Ball(rows, rows.slots(), rows.origin, 0 * rows.eps, 0 * rows.origin)
+        state = _Shrinking(rows, rows.slots(), rows.origin, 0 * rows.origin, 0 * rows.eps)
         for step in range(self.steps):
-            origin, change = state.rows.origin, cosine(step, self.steps, self.first_change, 0.001)
+            origin = state.rows.origin
+            change = cosine(step, self.steps, self.first_change, 0.001)
             logits, value, gradient = oracle.ask(state.rows, state.x, rounded_margin)
             best = oracle.best.distance[state.rows.image]
             short = (oracle.needed_lead(logits) - value).to(best.dtype)
@@ -40,9 +41,8 @@ class FMN(MinimalAttack):
             seeking = state.radius + to_boundary.maximum(change * state.radius)
             inside = (state.radius * (1 - change)).minimum(threat.just_under(best))
             outside = torch.where(best.isinf(), seeking, state.radius * (1 + change))
-            state.radius = torch.where(short < 0, inside, outside).clamp_max(
-                threat.diameter(values)
-            )
+            wanted = torch.where(short < 0, inside, outside)
+            state.radius = wanted.clamp_max(threat.diameter(values))
             state.velocity = gradient + threat.momentum * state.velocity
             radius, pace = threat.usable(state.radius, values), cosine(step, self.steps, 1, 0.01)
             state.x = threat.advance(origin, state.x, state.velocity, radius, pace)

@@ -7,16 +7,11 @@ import torch
 from torch import Tensor
 
 from brittle.attacks.base import Attack, best_of, cosine
-from brittle.attacks.oracle import Oracle, Rows, Search
+from brittle.attacks.oracle import Moving, Oracle, Rows, Search
 from brittle.goals import log_odds
 from brittle.randomness import fork
-from brittle.threats import Threat
-from brittle.threats.base import rescaled, unit_length
-
-
-@dataclass
-class _Steps(Search):
-    velocity: Tensor
+from brittle.threats import Ball
+from brittle.threats.norms.ball import rescaled, unit_length
 
 
 @dataclass(frozen=True)
@@ -46,17 +41,17 @@ class PGD(Attack):
     def opens_with_gradient(self) -> bool:
         return not self.random_start
 
-    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+    def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
         starts = [partial(self._descend, oracle, rows, restart) for restart in range(self.restarts)]
         return best_of(oracle, rows, starts)
 
-    def _descend(self, oracle: Oracle, rows: Rows, restart: int, todo: Tensor) -> Tensor:
+    def _descend(self, oracle: Oracle[Ball], rows: Rows, restart: int, todo: Tensor) -> Tensor:
         rows = rows[todo] if restart else rows
         threat, at_origin = oracle.threat, not (self.random_start or restart)
         x = rows.origin
         if not at_origin:
             x = threat.random_inside(x, rows.eps, fork(rows.key, "pgd", restart))
-        state = _Steps(rows, rows.slots(), x, x.new_zeros(len(x), 1))
+        state = Moving(rows, rows.slots(), x, x.new_zeros(len(x), 1))
         for step in range(self.steps):
             first = at_origin and step == 0
             answer = oracle.opening(rows) if first else oracle.ask(state.rows, state.x, log_odds)
@@ -71,7 +66,7 @@ class PGD(Attack):
                 break
         return oracle.outcome(rows, state)
 
-    def _step(self, threat: Threat, state: Search, way: Tensor, step: int) -> Tensor:
+    def _step(self, threat: Ball, state: Search, way: Tensor, step: int) -> Tensor:
         pace = self.step_size or cosine(step, self.steps, 2, 0.1)
         return threat.advance(state.rows.origin, state.x, way, state.rows.eps, pace)
 
@@ -99,12 +94,12 @@ class FGSM(BIM):
     name = "fgsm"
     steps: int = 1
 
-    def _step(self, threat: Threat, state: Search, way: Tensor, step: int) -> Tensor:
+    def _step(self, threat: Ball, state: Search, way: Tensor, step: int) -> Tensor:
         rows = state.rows
         x = self._stride(threat, state.x, way, (self.step_size or 1.0) * rows.eps)
         return threat.project(rows.origin, threat.clip(x), rows.eps)
 
-    def _stride(self, threat: Threat, x: Tensor, way: Tensor, length: Tensor) -> Tensor:
+    def _stride(self, threat: Ball, x: Tensor, way: Tensor, length: Tensor) -> Tensor:
         return threat.stride(x, way, length)
 
 
@@ -114,7 +109,7 @@ class NormalizedGradient(FGSM):
 
     name = "normalized-gradient"
 
-    def _stride(self, threat: Threat, x: Tensor, way: Tensor, length: Tensor) -> Tensor:
+    def _stride(self, threat: Ball, x: Tensor, way: Tensor, length: Tensor) -> Tensor:
         return x + length[:, None] * unit_length(way)
 
 
@@ -130,7 +125,7 @@ class RawGradient(Attack):
     def opens_with_gradient(self) -> bool:
         return True
 
-    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+    def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
         _, odds, gradient = oracle.opening(rows)
         # The cross-entropy is the softplus of the log-odds, so the gradients differ by a sigmoid.
         slope = torch.sigmoid(-rows.goal.sign * odds).to(gradient.dtype)

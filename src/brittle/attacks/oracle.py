@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from brittle.goals import Goal, Loss, log_odds
-from brittle.models.classifier import Classifier
+from brittle.models.guide import Guide
 from brittle.randomness import image_keys
 from brittle.rows import Rowwise
-from brittle.threats import Threat
+from brittle.threats import Ball, Threat
 
 # Off the CPU, finding out which rows are finished stalls the device, so it is done seldom.
 _STEPS_PER_SYNC = 8
@@ -54,7 +54,13 @@ class Search(Rowwise):
     x: Tensor
 
 
+@dataclass
+class Moving(Search):
+    velocity: Tensor
+
+
 SearchT = TypeVar("SearchT", bound=Search)
+ThreatT = TypeVar("ThreatT", bound=Threat, covariant=True)
 
 
 class Answer(NamedTuple):
@@ -66,38 +72,38 @@ class Answer(NamedTuple):
 class Best:
     """Each image's closest successful example so far."""
 
-    def __init__(self, images: Tensor) -> None:
+    def __init__(self, unchanged: Tensor) -> None:
         # The extra last place takes the losers' writes, so no step has to look at the result.
-        self._x = torch.cat([images, images[:1]])
+        self._x = torch.cat([unchanged, unchanged[:1]])
         self.x = self._x[:-1]
-        self.distance = torch.full_like(images[:, 0], torch.inf)
+        self.distance = torch.full_like(unchanged[:, 0], torch.inf)
 
-    def offer(self, rows: Rows, x: Tensor, success: Tensor, threat: Threat) -> None:
-        if x.is_cpu:
-            if not success.any():
-                return
-            rows, x, success = rows[success], x[success], success[success]
-        size = torch.where(success, threat.size(x - rows.origin), torch.inf)
-        closer = size < self.distance[rows.image]
-        self.distance.scatter_reduce_(0, rows.image, size, "amin")
-        order = torch.where(closer & (size == self.distance[rows.image]), rows.slots(), len(rows))
-        first = torch.full_like(self.distance, len(rows), dtype=torch.long)
-        first.scatter_reduce_(0, rows.image, order, "amin")
-        wins = first[rows.image] == rows.slots()
-        self._x.index_copy_(0, torch.where(wins, rows.image, len(self.x)), x)
+    def offer(self, image: Tensor, x: Tensor, size: Tensor) -> Tensor:
+        """Keep each `x` that is the closest yet, and say which. A failure's size is infinite."""
+        slots = torch.arange(len(x), device=x.device)
+        closer = size < self.distance[image]
+        self.distance.scatter_reduce_(0, image, size, "amin")
+        # Of several rows that tie for one image, the first wins.
+        claims = torch.where(closer & (size == self.distance[image]), slots, len(x))
+        first = torch.full_like(self.distance, len(x), dtype=torch.long)
+        wins: Tensor = first.scatter_reduce_(0, image, claims, "amin")[image] == slots
+        self._x.index_copy_(0, torch.where(wins, image, len(self.x)), x)
+        return wins
 
 
-class Oracle:
+class Oracle(Generic[ThreatT]):
+    """An attack's `x` are the threat's parameters. In a ball, they are the image itself."""
+
     def __init__(
         self,
-        classifier: Classifier,
-        threat: Threat,
+        guide: Guide,
+        threat: ThreatT,
         images: Rows,
         *,
         clean: tuple[Tensor, Tensor | None] | None = None,
         stops_early: bool = True,
         cushion: float = 0.0,
-        coarse: Classifier | None = None,
+        coarse: Guide | None = None,
     ) -> None:
         """`clean` holds the images' logits and, if it was taken, their log-odds gradient.
 
@@ -105,11 +111,12 @@ class Oracle:
         `cushion` adds to the lead that a success needs. `coarse` is the same model in a lower
         precision, for gradients.
         """
-        self.classifier, self.threat, self.images = classifier, threat, images
+        self.guide, self.threat, self.images = guide, threat, images
         self.stops_early, self.cushion, self.coarse = stops_early, cushion, coarse
-        self.best = Best(images.origin)
+        unchanged = threat.unchanged(images.origin)
+        self.best = Best(unchanged)
         # In a targeted run, landing on a third class is a miss but still an error.
-        self.errors = self.best if images.goal.target is None else Best(images.origin)
+        self.errors = self.best if images.goal.target is None else Best(unchanged)
         self.asked = torch.zeros_like(images.eps)
         self.not_finite = torch.zeros_like(images.eps)
         # Each image's largest gradient entry, or -1 while none has been asked for.
@@ -121,25 +128,22 @@ class Oracle:
 
     @cached_property
     def clean_logits(self) -> Tensor:
-        return self._clean[0] if self._clean else self.classifier.logits(self.images.origin)
+        return self._clean[0] if self._clean else self.guide.logits(self.images.origin)
 
     def opening(self, rows: Rows) -> Answer:
         """The log-odds and its gradient at the clean images: one pass for every budget."""
         logits, gradient = self._clean or (None, None)
         if logits is None or gradient is None:
-            goal = self.images.goal
-            logits, gradient = self._clean = self.classifier.run(
-                self.images.origin, lambda logits, part: log_odds(logits, goal[part])
-            )
+            images = self.images
+            logits, gradient = self._clean = _run(self.guide, images.goal, images.origin, log_odds)
         logits, gradient = logits[rows.image], gradient[rows.image]
         return Answer(logits, log_odds(logits, rows.goal), self._usable(rows, gradient))
 
-    def linear_distance(self, rows: Rows) -> Tensor:
+    def linear_distance(self: "Oracle[Ball]", rows: Rows) -> Tensor:
         """How far the goal would be if the model were linear; infinite without a gradient."""
         logits, _, gradient = self.opening(rows)
-        distance = rows.goal.lead(logits).abs() / self.threat.price(
-            rows.origin, rows.origin, gradient
-        )
+        price = self.threat.price(rows.origin, rows.origin, gradient)
+        distance = rows.goal.lead(logits).abs() / price
         return distance.nan_to_num(torch.inf, torch.inf).to(rows.eps.dtype)
 
     def aims(self, rows: Rows, count: int) -> list[Rows]:
@@ -149,23 +153,25 @@ class Oracle:
         ranked = rows.goal.best_rivals(self.clean_logits[rows.image], count)
         return [replace(rows, goal=rows.goal.towards(rival)) for rival in ranked.T]
 
-    def ask(self, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None) -> Answer:
+    def ask(
+        self: "Oracle[Ball]", rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None
+    ) -> Answer:
         """The loss and its gradient, with the model's activations blurred by `blur` per row."""
         if self.coarse:
             logits, gradient = self._mixed(self.coarse, rows, x, loss, blur)
         else:
-            logits, gradient = _run(self.classifier, rows.goal, x, loss, blur)
+            logits, gradient = _run(self.guide, rows.goal, x, loss, blur)
         value = self._observe(rows, x, logits, loss)
         return Answer(logits, value, self._usable(rows, gradient))
 
     def score(self, rows: Rows, x: Tensor, loss: Loss) -> Tensor:
         """The loss alone, for one forward pass."""
-        return self._observe(rows, x, self.classifier.logits(x), loss)
+        logits = self.guide.logits(self.threat.render(rows.origin, x))
+        return self._observe(rows, x, logits, loss)
 
     def needed_lead(self, logits: Tensor) -> Tensor:
         """Twice what the verifier asks for, since attacks may be running on a tuned copy."""
-        model = self.classifier
-        return 2 * model.safety_margin(logits) + model.jitter + self.cushion
+        return 2 * self.guide.margin(logits) + self.guide.jitter + self.cushion
 
     def broken(self, rows: Rows) -> Tensor:
         distance = self.best.distance[rows.image]
@@ -183,36 +189,44 @@ class Oracle:
 
     def outcome(self, rows: Rows, state: Search | None = None) -> Tensor:
         """For each row its example if it is broken, else where the search ended."""
-        x = rows.origin if state is None else rows.origin.index_copy(0, state.slot, state.x)
+        x = self.threat.unchanged(rows.origin)
+        x = x if state is None else x.index_copy(0, state.slot, state.x)
         return torch.where(self.broken(rows)[:, None], self.best.x[rows.image], x)
 
     def _mixed(
-        self, coarse: Classifier, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None
+        self, coarse: Guide, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """In the low precision only where its rounding cannot matter."""
         change = (x - rows.origin).square().mean(1).sqrt()
         is_large = change >= _LEAST_COARSE_CHANGE * self.threat.span
         logits, gradient = self.clean_logits[rows.image], torch.empty_like(x)
-        for model, chosen in ((coarse, is_large), (self.classifier, ~is_large)):
+        for model, chosen in ((coarse, is_large), (self.guide, ~is_large)):
             if chosen.any():
                 haze = None if blur is None else blur[chosen]
                 answer = _run(model, rows.goal[chosen], x[chosen], loss, haze)
                 logits[chosen], gradient[chosen] = answer
-        is_far = rows.goal.untargeted().lead(logits) < -2 * coarse.safety_margin(logits)
+        is_far = rows.goal.untargeted().lead(logits) < -2 * coarse.margin(logits)
         if (close_call := is_large & ~is_far).any():
-            logits[close_call] = self.classifier.logits(x[close_call])
+            logits[close_call] = self.guide.logits(x[close_call])
         return logits, gradient
 
     def _observe(self, rows: Rows, x: Tensor, logits: Tensor, loss: Loss) -> Tensor:
         needed = self.needed_lead(logits)
         finite = needed.isfinite()
         if self.stops_early:
-            self.best.offer(rows, x, rows.goal.lead(logits) > needed, self.threat)
+            self._offer(self.best, rows, x, rows.goal.lead(logits) > needed)
         if self.stops_early and self.errors is not self.best:
-            self.errors.offer(rows, x, rows.goal.untargeted().lead(logits) > needed, self.threat)
+            self._offer(self.errors, rows, x, rows.goal.untargeted().lead(logits) > needed)
         self.asked.index_add_(0, rows.image, torch.ones_like(rows.eps))
         self.not_finite.index_add_(0, rows.image, (~finite).to(x.dtype))
         return torch.where(finite, loss(logits, rows.goal), -torch.inf).to(x.dtype)
+
+    def _offer(self, best: Best, rows: Rows, x: Tensor, success: Tensor) -> None:
+        if x.is_cpu:  # where a look at the result costs nothing
+            if not success.any():
+                return
+            rows, x, success = rows[success], x[success], success[success]
+        best.offer(rows.image, x, self.threat.measure(rows.origin, x).where(success, torch.inf))
 
     def _usable(self, rows: Rows, gradient: Tensor) -> Tensor:
         gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
@@ -221,6 +235,6 @@ class Oracle:
 
 
 def _run(
-    model: Classifier, goal: Goal, x: Tensor, loss: Loss, blur: Tensor | None
+    model: Guide, goal: Goal, x: Tensor, loss: Loss, blur: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    return model.run(x, lambda logits, part: loss(logits, goal[part]), blur)
+    return model.gradient(x, lambda logits, part: loss(logits, goal[part]), blur)

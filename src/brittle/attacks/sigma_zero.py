@@ -8,7 +8,8 @@ from torch import Tensor
 from brittle.attacks.base import MinimalAttack, cosine
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import rounded_margin
-from brittle.threats.base import rescaled
+from brittle.threats import Ball
+from brittle.threats.norms.ball import rescaled
 
 
 @dataclass
@@ -29,7 +30,7 @@ class SigmaZero(MinimalAttack):
     steps: int = 500
     sigma: float = 1e-3
 
-    def minimise(self, oracle: Oracle, rows: Rows) -> None:
+    def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
         threat, values = oracle.threat, rows.origin.shape[1]
         # The two terms are added, so the margin is first freed of the logits' scale.
         unit = (oracle.clean_logits[rows.image].std(1) / 3).clamp_min(1e-30).to(rows.eps.dtype)

@@ -12,8 +12,8 @@ from brittle.attacks.base import Attack
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import margin
 from brittle.randomness import fork, signs, uniform
-from brittle.threats import Threat
-from brittle.threats.base import unit_length
+from brittle.threats import Ball
+from brittle.threats.norms.ball import unit_length
 
 # The share of the image that a window covers halves after each of these steps.
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -37,16 +37,16 @@ class Square(Attack):
     steps: int = 5000
     first_share: float = 0.8
 
-    def craft(self, oracle: Oracle, rows: Rows) -> Tensor:
+    def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
         return oracle.outcome(rows, self.walk(oracle, self.begin(oracle, rows), range(self.steps)))
 
-    def begin(self, oracle: Oracle, rows: Rows) -> Walk:
+    def begin(self, oracle: Oracle[Ball], rows: Rows) -> Walk:
         start = _stripes if oracle.threat.name == "linf" else _tiles
-        x = oracle.threat.clip(rows.origin + start(rows, oracle.classifier.image_shape))
+        x = oracle.threat.clip(rows.origin + start(rows, oracle.threat.image_shape))
         return Walk(rows, rows.slots(), x, oracle.score(rows, x, margin))
 
-    def walk(self, oracle: Oracle, state: Walk, steps: range) -> Walk:
-        shape = oracle.classifier.image_shape
+    def walk(self, oracle: Oracle[Ball], state: Walk, steps: range) -> Walk:
+        shape = oracle.threat.image_shape
         propose = _repaint if oracle.threat.name == "linf" else _move_mass
         for step in steps:
             state = oracle.drop_broken(state)
@@ -79,9 +79,7 @@ def _stripes(rows: Rows, shape: tuple[int, ...]) -> Tensor:
     return columns.expand(-1, -1, height, -1).flatten(1) * rows.eps[:, None]
 
 
-def _repaint(
-    threat: Threat, state: Walk, shape: tuple[int, ...], side: int, dice: Tensor
-) -> Tensor:
+def _repaint(threat: Ball, state: Walk, shape: tuple[int, ...], side: int, dice: Tensor) -> Tensor:
     """L∞: set each channel of the window to +ε or −ε."""
     side = min(side, *shape[1:])
     window = _window(shape, side, dice)
@@ -124,7 +122,7 @@ def _tiles(rows: Rows, shape: tuple[int, ...]) -> Tensor:
 
 
 def _move_mass(
-    threat: Threat, state: Walk, shape: tuple[int, ...], side: int, dice: Tensor
+    threat: Ball, state: Walk, shape: tuple[int, ...], side: int, dice: Tensor
 ) -> Tensor:
     """L2: empty one window, and spend what it held and any spare budget on another."""
     side = min(max(side, 3) | 1, *shape[1:])

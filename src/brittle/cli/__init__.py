@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from brittle.cli import attacking, inspecting, training
+from brittle.cli import commands
 from brittle.cli.output import ERROR, fail
 from brittle.errors import BrittleError, gist
 
@@ -17,17 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (
-    training.demo,
-    training.train,
-    attacking.evaluate,
-    attacking.attack,
-    attacking.patch,
-    inspecting.report,
-    inspecting.verify,
-    inspecting.compare,
-):
-    app.command()(command)
+for name in ("demo", "train", "evaluate", "attack", "patch", "report", "verify", "compare"):
+    app.command()(getattr(commands, name))
 
 
 @app.callback()

@@ -13,8 +13,8 @@ from brittle.names import printable
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from brittle.result import Result
-    from brittle.results.schema import Verdict
+    from brittle.api.result import Result
+    from brittle.runs.schema import Verdict
 
 FAILED, ERROR, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
 
@@ -38,7 +38,7 @@ def fail(message: str) -> None:
 
 def show_result(result: "Result") -> None:
     from brittle.report import terminal
-    from brittle.results.store import REPORT
+    from brittle.runs.store import REPORT
 
     show(terminal.summary(result.run))
     show(f"Report: {result.folder / REPORT}")
@@ -46,7 +46,7 @@ def show_result(result: "Result") -> None:
 
 def conclude(verdicts: Sequence["Verdict"]) -> None:
     """Exit with the gravest verdict. A refusal is an error, and is told as one."""
-    from brittle.results.gate import require_answer
+    from brittle.runs.gate import require_answer
 
     require_answer(verdicts)
     for verdict in verdicts:

@@ -124,7 +124,7 @@ def _refuse_lost_folder(link: Path) -> None:
 
 def _is_our_output(folder: Path) -> bool:
     is_run = (folder / "report.html").exists() and (folder / "result.json").exists()
-    return is_run or (folder / "model.json").exists() or (folder / UNFINISHED / ".lock").exists()
+    return is_run or (folder / "model.json").exists() or any(folder.glob(f"{UNFINISHED}/.*lock"))
 
 
 def _files(folder: Path, above: set[Path]) -> Iterator[Path]:

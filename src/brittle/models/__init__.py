@@ -1,1 +1,1 @@
-"""Loading models, and the one wrapper that turns any of them into pixels in, logits out."""
+"""The judge that gives verdicts, the guides that suggest where to look, and loading them."""

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from brittle.errors import BrittleError, listing
 
@@ -23,7 +25,81 @@ class SeveralOutputs(BrittleError):
         )
 
 
-def parts_of(output: Any) -> dict[str, Any]:
+def call_name(func: Any) -> str:
+    """One name for `F.relu`, `Tensor.relu_` and an exported graph's `aten.relu.default`."""
+    return str(getattr(func, "__name__", "")).split(".")[0].strip("_")
+
+
+class LastSquash(TorchFunctionMode):
+    """Remembers the input of the latest softmax or sigmoid, which no saturation has touched."""
+
+    _latest: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        before = args[0].clone() if args and call_name(func) in ("softmax", "sigmoid") else None
+        after = func(*args, **(kwargs or {}))
+        if before is not None:
+            self._latest = before, after.detach().clone()
+        return after
+
+    def source_of(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The input, and for each row whether `scores` are bit for bit what came of it.
+
+        They are not in an average of several softmaxes, however well those agree.
+        """
+        if self._latest is None or self._latest[0].numel() != scores.numel():
+            return scores, torch.zeros_like(scores[:, :1], dtype=torch.bool)
+        before, after = (tensor.reshape(scores.shape).to(scores) for tensor in self._latest)
+        return before, (after == scores).all(1, keepdim=True)
+
+    def undo(self, scores: Tensor) -> Tensor:
+        """Logits for these probabilities: the originals if they were seen, else logarithms."""
+        before, is_source = self.source_of(scores)
+        tiny = torch.finfo(scores.dtype).tiny
+        rest = (1 - scores + tiny).log() if scores.shape[1] == 1 else 0
+        return torch.where(is_source, before, (scores + tiny).log() - rest)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to turn what a model returns into logits."""
+
+    output: str | None = None  # which of several
+    probabilities: bool = False  # whether the scores are those, and not logits
+    masks: bool = False  # whether it rules classes out with a logit such as -1e9
+
+    def scores(self, output: Any, count: int) -> Tensor:
+        chosen = output if self.output is None else _named_output(output, self.output)
+        scores = _class_scores(chosen, count)
+        return scores.to(torch.promote_types(scores.dtype, torch.float32))
+
+    def logits(self, call: Callable[[], Any], count: int, scale: float) -> Tensor:
+        """`call` runs the model on `count` images."""
+        if self.probabilities:
+            with LastSquash() as squash:
+                scores = self.scores(call(), count)
+            logits: Tensor = squash.undo(scores)
+        else:
+            logits = self.scores(call(), count)
+        if logits.shape[1] == 1:
+            return torch.cat([torch.zeros_like(logits), logits], 1)
+        if not self.masks:
+            return logits
+        # Ruled-out classes come just last, where they upset no loss.
+        is_out = ruled_out(logits, scale)
+        lowest = logits.detach().masked_fill(is_out, torch.inf).amin(1, keepdim=True)
+        return torch.where(is_out, lowest - max(scale, 1.0), logits)
+
+
+def ruled_out(logits: Tensor, scale: float) -> Tensor:
+    """The classes that are too far behind to have got there by anything but a mask."""
+    far_behind: Tensor = logits.topk(2).values[:, 1:] - max(5000, 1000 * scale)
+    return (logits < far_behind) | logits.isneginf()
+
+
+def _parts_of(output: Any) -> dict[str, Any]:
     """Everything inside nested tuples and dicts, by its place or key, as in '1' or 'heads.0'."""
     if hasattr(output, "_asdict"):
         output = output._asdict()
@@ -33,12 +109,12 @@ def parts_of(output: Any) -> dict[str, Any]:
     return {
         f"{key}.{inner}" if inner else str(key): part
         for key, item in items
-        for inner, part in parts_of(item).items()
+        for inner, part in _parts_of(item).items()
     }
 
 
-def named_output(output: Any, name: str) -> Any:
-    parts = parts_of(output)
+def _named_output(output: Any, name: str) -> Any:
+    parts = _parts_of(output)
     if name not in parts:
         offered = listing(filter(None, parts)) or "a single tensor; leave --output out"
         raise BrittleError(f"The model has no output {name!r}. It returns: {offered}.")
@@ -49,12 +125,12 @@ def candidates(output: Any, count: int) -> dict[str, Tensor]:
     """The parts that hold one row of floats for each of `count` images, as [count, scores]."""
     return {
         name: part.reshape(count, -1)
-        for name, part in parts_of(output).items()
+        for name, part in _parts_of(output).items()
         if _is_float(part) and part.dim() > 0 and _has_rows(part, count)
     }
 
 
-def class_scores(output: Any, count: int) -> Tensor:
+def _class_scores(output: Any, count: int) -> Tensor:
     """[count, scores] from a tensor, tuple, dict or Hugging Face output."""
     if isinstance(output, Mapping):
         output = output.get("logits", output)
@@ -63,7 +139,7 @@ def class_scores(output: Any, count: int) -> Tensor:
         found = candidates(output, count)
         if len(found) > 1:
             raise SeveralOutputs(found)
-        output = next(iter((found or parts_of(output)).values()), output)
+        output = next(iter((found or _parts_of(output)).values()), output)
     if not _is_float(output):
         kind = output.dtype if isinstance(output, Tensor) else type(output).__name__
         raise BrittleError(
@@ -111,17 +187,17 @@ def clearly_better(right: Tensor, other: Tensor, deviations: float = 1.7) -> boo
 
 def _coarseness(scores: Tensor) -> int:
     """Of outputs that agree, logits are of more use than probabilities, and those than a label."""
-    return int(_in_unit_range(scores)) + int((scores == scores.round()).all())
+    return int(in_unit_range(scores)) + int((scores == scores.round()).all())
 
 
-def _in_unit_range(scores: Tensor) -> bool:
-    return bool(((scores >= 0) & (scores <= 1)).all())
+def in_unit_range(scores: Tensor) -> bool:
+    return not ((scores < 0) | (scores > 1)).any()
 
 
 def _answers(scores: Tensor) -> Tensor:
     if scores.shape[1] > 1:
         return scores.argmax(1)
-    return (scores[:, 0] > (0.5 if _in_unit_range(scores) else 0.0)).long()
+    return (scores[:, 0] > (0.5 if in_unit_range(scores) else 0.0)).long()
 
 
 def _is_float(part: Any) -> bool:

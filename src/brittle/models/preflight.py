@@ -1,54 +1,114 @@
-"""Trying the model on a few images before the long work: repair what can be, refuse the rest."""
+"""Trying a model on a few images before the long work: learn its habits, or refuse it."""
 
 import math
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from brittle.budgets import Bounds
 from brittle.data.labels import Classes
 from brittle.errors import BrittleError, gist
-from brittle.goals import Goal, log_odds
-from brittle.models.classifier import Classifier, Meter, Repair
-from brittle.models.model import Model
-from brittle.models.outputs import SeveralOutputs, Truth, candidates, choose_output
-from brittle.models.state import Snapshot, require_stateless
-from brittle.models.surrogate import LastSquash
-from brittle.models.tuning import FoldFinder, Pair, tuned_copy
-from brittle.paths import without_paths
+from brittle.models.guide import Guide
+from brittle.models.outputs import (
+    LastSquash,
+    SeveralOutputs,
+    Truth,
+    candidates,
+    choose_output,
+    in_unit_range,
+    ruled_out,
+)
+from brittle.models.scorer import Batches, Scorer
 from brittle.randomness import image_keys, signs
+from brittle.runs.schema import Finding
 
 _DRAWS_PER_GRADIENT = 8
 # Of activations: about 9 photographs in a ResNet-18. Larger batches are no faster on a CPU.
 _CPU_BATCH_BYTES = 200 * 2**20
 _MOST_IN_A_BATCH = 512
-_REPAIRS: tuple[Repair, ...] = ("none", "straight-through", "switched-on", "bridge")
 
-# Flat images and their labels, by which to tell a model's outputs apart. Few models need them.
-Evidence = Callable[[], tuple[Tensor, Truth]]
+_MULTI_LABEL = Finding(
+    code="multi-label",
+    message="The model looks multi-label: each class has a probability of its own. Only its "
+    "highest score was taken as its answer, so a label that is switched on or off beside that one "
+    "is not counted.",
+    advice="To test one label, make the model return that score alone.",
+)
+_RANDOM = Finding(
+    code="random-model",
+    message="The model is random: it scores one image differently from call to call. Gradients "
+    "were averaged over draws, and an image counts as broken only if a clear majority of fresh "
+    "draws is fooled.",
+    advice="Someone who can simply try again needs less. If the randomness is not intended, "
+    "switch it off.",
+)
+_BATCH_DEPENDENT = Finding(
+    code="batch-dependent",
+    message="The model's answer for an image depends on the others in its batch, so it was given "
+    "one image at a time.",
+    advice="Look for statistics taken over the batch; in use, it may behave otherwise.",
+)
 
 
 @dataclass(frozen=True)
-class Examined:
-    trusted: Classifier  # the user's own model, for verdicts
-    fast: Classifier  # for attacks
+class Trial:
+    """What a model is tried on, and what for."""
+
     sample: Tensor
-    logits: Tensor  # of the sample
-    depends_on_batch: bool = False
-    coarse: Classifier | None = None  # `fast` in bfloat16, if mixed precision was asked for
-    gradient_error: str | None = None  # why the model's own gradient cannot be taken
-    rescales: bool = False  # whether its first layer was seen to get values outside the range
-    looks_multi_label: bool = False
+    batch_size: int | None = None
+    mixed_precision: bool = False
+    tune: bool = True  # whether a faster copy is worth making
+    # More images and their labels, by which to tell a model's outputs apart. Few models need them.
+    evidence: Callable[[], tuple[Tensor, Truth]] | None = None
+    output: str | None = None  # the one to take in place of that, if it is known
 
     @property
-    def class_count(self) -> int:
-        return self.logits.shape[1]
+    def x(self) -> Tensor:
+        return self.sample.flatten(1)
+
+    def scorer(self, answer: Callable[[Tensor], Any]) -> Scorer:
+        if self.batch_size is not None and self.batch_size < 1:
+            raise BrittleError(f"The batch size is {self.batch_size}. Use 1 or more, or none.")
+        batches = Batches(self.batch_size or len(self.sample))
+        return Scorer(answer, tuple(self.sample.shape[1:]), self.sample.device, batches)
+
+    def fitting_batch(self, graph_bytes: float = 0) -> int:
+        sample = self.sample
+        room = _CPU_BATCH_BYTES if sample.is_cpu else 2**31
+        if sample.is_cuda:
+            room = torch.cuda.get_device_properties(sample.device).total_memory // 5
+        per_image = max(graph_bytes, 16 * sample[0].nbytes)  # a model may have no graph
+        return self.batch_size or max(1, min(_MOST_IN_A_BATCH, int(room / per_image)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examined:
+    """All that the preflight has learnt."""
+
+    scorer: Scorer  # the judge, for verdicts
+    guide: Guide  # for attacks
+    own_guide: Guide  # the judge itself, for where `guide` has misled
+    coarse: Guide | None = None  # `guide` in bfloat16, if mixed precision was asked for
+    sample: Tensor
+    logits: Tensor  # of the sample
+    findings: list[Finding]
+    notes: list[str]
+    # The mean and std that it applies, if they are a user's and so worth a test against others.
+    normalisation: tuple[Sequence[float], Sequence[float]] | None = None
+
+
+class Look(NamedTuple):
+    scorer: Scorer
+    scores: Tensor
+    squash: LastSquash
+    generators_before: object
 
 
 def sample_size(values: int) -> int:
@@ -56,70 +116,75 @@ def sample_size(values: int) -> int:
     return max(2, min(16, 2**17 // values))
 
 
-def examine(
-    model: Model,
-    sample: Tensor,
-    *,
-    batch_size: int | None = None,
-    mixed_precision: bool = False,
-    tune: bool = True,
-    evidence: Evidence | None = None,
-) -> Examined:
-    if batch_size is not None and batch_size < 1:
-        raise BrittleError(f"The batch size is {batch_size}. Use 1 or more, or leave it out.")
-    trusted = Classifier(
-        model,
-        tuple(sample.shape[1:]),
-        sample.device,
-        model.placement()[1] or sample.dtype,
-        span=model.bounds[1] - model.bounds[0],
-        meter=Meter(batch_size or len(sample)),
-    )
-    x, state, snapshot = sample.flatten(1), _generator_state(sample.device), Snapshot(model)
+def first_look(
+    scorer: Scorer,
+    trial: Trial,
+    classes: Sequence[str] | None,
+    watcher: AbstractContextManager[Any] = nullcontext(),  # noqa: B008
+) -> Look:
+    """The model's own scores for the sample, from one pass that `watcher` sees."""
+    generators = _generator_state(scorer.device)
     try:
-        scores, finder, squash = _first_pass(trusted, x)
+        with watcher, LastSquash() as squash:
+            return Look(scorer, _scores(scorer, trial.x), squash, generators)
     except SeveralOutputs:
-        model.output = _settle_output(trusted, model, *(evidence() if evidence else (x, None)))
-        scores, finder, squash = _first_pass(trusted, x)
-    require_stateless(trusted, x, snapshot)
-    trusted = replace(trusted, probabilities=_are_probabilities(trusted, x, scores, squash, model))
-    logits = trusted.logits(x) if trusted.probabilities or scores.shape[1] == 1 else scores
-    trusted, depends_on_batch = replace(trusted, scale=_logit_scale(logits)), False
-    if trusted.ruled_out(logits).any():
-        logits = (trusted := replace(trusted, masks=True)).logits(x)
-    if _generator_state(sample.device) != state or not _same(trusted, x[:1], logits[:1]):
-        if not all(_same(trusted, x, logits) for _ in range(8)):
-            spread = torch.stack([trusted.logits(x) for _ in range(_DRAWS_PER_GRADIENT)]).std(0)
-            trusted = replace(trusted, draws=_DRAWS_PER_GRADIENT, jitter=float(spread.nanmean()))
-        elif depends_on_batch := not _same(trusted, x[:1], logits[:1]):
-            trusted.meter.batch_size = batch_size = 1
-            logits = trusted.logits(x)
-    tunable, gradient_error = tune and trusted.draws == 1, None
-    fast, saved_bytes = _tuned(trusted, finder.pairs, x, logits) if tunable else (None, 0)
-    if fast is None:
-        trusted, saved_bytes, gradient_error = _with_gradients(trusted, x, logits)
-        fast = trusted
-    # Handing the user's own model its input in this layout is a sixth faster, and changes nothing.
-    trusted = replace(trusted, channels_last=fast.channels_last)
-    trusted.meter.batch_size = batch_size or _fitting_batch(sample, saved_bytes / len(x))
+        output = trial.output or _settle_output(scorer, trial, classes)
+        reading = replace(scorer.reading, output=output)
+        return first_look(replace(scorer, reading=reading), trial, classes, watcher)
+
+
+def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
+    """How to read the scores, and whether they are the same every time. It finds no gradient."""
+    scorer, x, notes = look.scorer, trial.x, []
+    findings = [_MULTI_LABEL] if _looks_multi_label(look) else []
+    if (output := scorer.reading.output) is not None:
+        notes.append(f"Of the model's outputs, {output!r} was taken as its class scores.")
+    if are_probabilities := _are_probabilities(look, x, bounds):
+        scorer = replace(scorer, reading=replace(scorer.reading, probabilities=True))
+        notes.append("The model returns probabilities; they were turned back into logits.")
+    logits = scorer.logits(x) if are_probabilities or look.scores.shape[1] == 1 else look.scores
+    scorer = replace(scorer, scale=_logit_scale(logits))
+    if ruled_out(logits, scorer.scale).any():
+        scorer = replace(scorer, reading=replace(scorer.reading, masks=True))
+        logits = scorer.logits(x)
+    batch_size = trial.fitting_batch()
+    has_drawn = _generator_state(scorer.device) != look.generators_before
+    if has_drawn or not _repeats(scorer, x[:1], logits[:1]):
+        if not all(_repeats(scorer, x, logits) for _ in range(8)):
+            spread = torch.stack([scorer.logits(x) for _ in range(_DRAWS_PER_GRADIENT)]).std(0)
+            scorer = replace(scorer, draws=_DRAWS_PER_GRADIENT, jitter=float(spread.nanmean()))
+            findings.append(_RANDOM)
+        elif not _repeats(scorer, x[:1], logits[:1]):
+            batch_size = 1
+            logits = replace(scorer, batches=Batches(1)).logits(x)
+            findings.append(_BATCH_DEPENDENT)
+    scorer = replace(scorer, batches=Batches(batch_size))
+    guide = Guide(**vars(scorer))
     return Examined(
-        trusted,
-        fast,
-        x,
-        logits,
-        depends_on_batch,
-        coarse=replace(fast, autocast=torch.bfloat16) if mixed_precision else None,
-        gradient_error=gradient_error,
-        rescales=_leaves_range(finder.first_range, model.bounds),
-        looks_multi_label=_looks_multi_label(scores, squash),
+        scorer=scorer,
+        guide=guide,
+        own_guide=guide,
+        sample=x,
+        logits=logits,
+        findings=findings,
+        notes=notes,
     )
 
 
-def _first_pass(classifier: Classifier, x: Tensor) -> tuple[Tensor, FoldFinder, LastSquash]:
-    """The scores, and what was seen on the way."""
+def agree(logits: Tensor, expected: Tensor, scorer: Scorer) -> bool:
+    tolerance = 10 * scorer.margin(expected)[:, None] + 1e-5 * expected.abs()
+    shift = (logits.amax(1) - expected.amax(1)).nan_to_num(0, 0, 0)[:, None]  # decides nothing
+    same_gaps = (logits.isfinite() == expected.isfinite()).all()
+    return bool(same_gaps and not ((logits - shift - expected).abs() > tolerance).any())
+
+
+def _scores(scorer: Scorer, x: Tensor) -> Tensor:
+    def scores(part: slice) -> Tensor:
+        return scorer.reading.scores(scorer.output(x[part]), len(x[part])).to(scorer.device)
+
     try:
-        with FoldFinder(classifier.module) as finder, LastSquash() as squash, torch.no_grad():
-            batches = classifier.in_batches(len(x), lambda part: classifier.scores(x[part]))
+        with torch.no_grad():
+            return torch.cat(scorer.batches.each(len(x), scores))
     except BrittleError:
         raise
     except Exception as error:
@@ -130,56 +195,44 @@ def _first_pass(classifier: Classifier, x: Tensor) -> tuple[Tensor, FoldFinder, 
                 "Make it adapt a copy of them under torch.enable_grad(), or switch that off."
             ) from error
         raise BrittleError(
-            f"The model fails on images of shape {list(classifier.shape)} ({gist(error)}). "
+            f"The model fails on images of shape {list(scorer.shape)} ({gist(error)}). "
             "Give it [N, C, H, W] at its own size; for files, set --size and --channels."
         ) from error
-    return torch.cat(batches), finder, squash
 
 
-def _settle_output(classifier: Classifier, model: Model, x: Tensor, truth: Truth | None) -> str:
-    def outputs(part: slice) -> dict[str, Tensor]:
-        return candidates(classifier.output(x[part]), len(x[part]))
-
+def _settle_output(scorer: Scorer, trial: Trial, classes: Sequence[str] | None) -> str:
     def by_names_alone(count: int) -> None:
-        Classes(count, model.classes)
+        Classes(count, classes)
 
+    x, truth = trial.evidence() if trial.evidence else (trial.x, by_names_alone)
     with torch.no_grad():
-        batches = classifier.in_batches(len(x), outputs)
-    whole = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
-    return choose_output(whole, truth or by_names_alone)
+        parts = scorer.batches.each(len(x), lambda p: candidates(scorer.output(x[p]), len(x[p])))
+    whole = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    return choose_output(whole, truth)
 
 
-def _leaves_range(seen: Bounds | None, bounds: Bounds) -> bool:
-    slack = 0.1 * (bounds[1] - bounds[0])  # a resize may overshoot
-    return seen is not None and (seen[0] < bounds[0] - slack or seen[1] > bounds[1] + slack)
-
-
-def _looks_multi_label(scores: Tensor, squash: LastSquash) -> bool:
+def _looks_multi_label(look: Look) -> bool:
     """A probability for each class on its own, as from a sigmoid."""
-    if scores.shape[1] == 1 or ((scores < 0) | (scores > 1)).any():
+    scores = look.scores
+    if scores.shape[1] == 1 or not in_unit_range(scores):
         return False
-    is_squashed = squash.source_of(scores)[1].any() or ((scores > 0.5).sum(1) > 1).any()
+    is_squashed = look.squash.source_of(scores)[1].any() or ((scores > 0.5).sum(1) > 1).any()
     return bool(is_squashed and ((scores.sum(1) - 1).abs() > 0.02).any())
 
 
-def _are_probabilities(
-    classifier: Classifier, x: Tensor, scores: Tensor, squash: LastSquash, model: Model
-) -> bool:
-    def in_unit_range(values: Tensor) -> bool:
-        return not ((values < 0) | (values > 1)).any()
-
+def _are_probabilities(look: Look, x: Tensor, bounds: Bounds) -> bool:
+    scores = look.scores
     if not in_unit_range(scores) or not scores.isfinite().any():
         return False
-    if squash.source_of(scores)[1].any():
+    if look.squash.source_of(scores)[1].any():
         return True
     if scores.shape[1] > 1:
         return not ((scores.sum(1) - 1).abs() > 1e-2).any()
     # One score from 0 to 1 may be a logit by chance, but hardly on these images as well.
-    low, high = model.bounds
+    low, high = bounds
     noise = signs(image_keys(x[:1], 0) + torch.arange(16, device=x.device).int(), x.shape[1])
     extremes = torch.cat([noise, noise[:1].abs(), -noise[:1].abs()]).to(x)
-    others = classifier.logits((low + high) / 2 + extremes * (high - low) / 2)[:, 1]
-    return in_unit_range(others)
+    return in_unit_range(look.scorer.logits((low + high) / 2 + extremes * (high - low) / 2)[:, 1])
 
 
 def _logit_scale(logits: Tensor) -> float:
@@ -189,7 +242,7 @@ def _logit_scale(logits: Tensor) -> float:
     return 4.0 ** math.ceil(math.log(lead, 4)) if lead > 0 else 0.0
 
 
-def _generator_state(device: torch.device) -> tuple[Any, ...]:
+def _generator_state(device: torch.device) -> object:
     """A model may give the same answer twice by luck, but it cannot hide drawing numbers."""
     states = [torch.get_rng_state()]
     if device.type != "cpu":
@@ -197,84 +250,11 @@ def _generator_state(device: torch.device) -> tuple[Any, ...]:
     return random.getstate(), pickle.dumps(np.random.get_state()), [s.tolist() for s in states]
 
 
-def _agree(logits: Tensor, expected: Tensor, classifier: Classifier) -> bool:
-    tolerance = 10 * classifier.safety_margin(expected)[:, None] + 1e-5 * expected.abs()
-    shift = (logits.amax(1) - expected.amax(1)).nan_to_num(0, 0, 0)[:, None]  # decides nothing
-    same_gaps = (logits.isfinite() == expected.isfinite()).all()
-    return bool(same_gaps and not ((logits - shift - expected).abs() > tolerance).any())
-
-
-def _same(classifier: Classifier, x: Tensor, expected: Tensor) -> bool:
+def _repeats(scorer: Scorer, x: Tensor, expected: Tensor) -> bool:
     try:
-        return _agree(classifier.logits(x), expected, classifier)
+        return agree(scorer.logits(x), expected, scorer)
     except (ValueError, RuntimeError, IndexError) as error:
         raise BrittleError(
             f"The model fails on a batch of {len(x)} ({gist(error)}). Make it take any number of "
             "images, each on its own; a .squeeze() or batch statistics are the usual causes."
         ) from error
-
-
-def _gradient_check(classifier: Classifier, x: Tensor, clean: Tensor) -> tuple[Tensor, bool, int]:
-    """The logits, whether any image has a gradient, and the bytes that the graph held."""
-    goal, sizes = Goal(clean.nan_to_num().argmax(1)), []
-
-    def weigh(tensor: Tensor) -> Tensor:
-        if not isinstance(tensor, nn.Parameter) and tensor.requires_grad:
-            sizes.append(tensor.nbytes)
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
-        logits, gradient = classifier.run(x, lambda z, part: log_odds(z, goal[part]))
-    return logits, bool(gradient.nan_to_num(0, 0, 0).any()), sum(sizes) // classifier.draws
-
-
-def _tuned(
-    trusted: Classifier, pairs: list[Pair], x: Tensor, expected: Tensor
-) -> tuple[Classifier | None, int]:
-    """A faster copy, if one can be made that gives the same logits and has gradients."""
-    is_inference_only = any(p.is_inference() for p in trusted.module.parameters())
-    if not is_inference_only and not any(type(m) is nn.Conv2d for m in trusted.module.modules()):
-        return None, 0
-    for channels_last in (len(trusted.shape) == 3, False):
-        try:
-            module = tuned_copy(trusted.module, pairs, channels_last)
-            fast = replace(trusted, module=module, channels_last=channels_last)
-            logits, has_gradient, saved_bytes = _gradient_check(fast, x, expected)
-        except Exception:  # whatever stops a copy, the original still works
-            continue
-        if has_gradient and _agree(logits, expected, trusted):
-            return fast, saved_bytes
-        break
-    return None, 0
-
-
-def _with_gradients(
-    trusted: Classifier, x: Tensor, logits: Tensor
-) -> tuple[Classifier, int, str | None]:
-    """With the least drastic repair that yields a gradient, and the error if its own raises one."""
-    saved_bytes, failure = 0, None
-    for repair in _REPAIRS:
-        attempt = replace(trusted, repair=repair)
-        try:
-            _, has_gradient, saved_bytes = _gradient_check(attempt, x, logits)
-        except BrittleError:
-            raise
-        except Exception as error:
-            leaves_torch = "numpy()" in str(error)  # that does hide the gradient
-            if repair == "none" and not leaves_torch:
-                failure = without_paths(gist(error))
-            if repair == "straight-through":
-                trusted = replace(trusted, differentiable=False)
-            continue
-        if has_gradient:
-            return attempt, saved_bytes, failure
-    return replace(trusted, repair="estimate"), saved_bytes, failure
-
-
-def _fitting_batch(sample: Tensor, graph_bytes: float) -> int:
-    room = _CPU_BATCH_BYTES if sample.is_cpu else 2**31
-    if sample.is_cuda:
-        room = torch.cuda.get_device_properties(sample.device).total_memory // 5
-    # The graph's size is unknown for a model without one, so the images set a floor.
-    per_image = max(graph_bytes, 16 * sample[0].nbytes)
-    return max(1, min(_MOST_IN_A_BATCH, int(room / per_image)))

@@ -18,9 +18,9 @@ from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
 from brittle.report import story
 from brittle.report.tables import control_name, from_zero
-from brittle.results.compare import Comparison
-from brittle.results.curves import Tally
-from brittle.results.schema import Point, Run
+from brittle.runs.compare import Comparison
+from brittle.runs.curves import Tally
+from brittle.runs.schema import Point, Run
 
 INK, MUTED = "#1c2430", "#6b7480"
 COLOURS = ("#0b62a4", "#d1610a", "#14866d", "#a8478f", "#8a7100", "#4aa3d8")
@@ -164,7 +164,7 @@ def _finished(axes: Axes, run: Run, budgets: Sequence[float], narrow: bool) -> F
         FixedLocator(_spaced(axes, [0, *positive], 4.6 if narrow else 11.5))
     )
     axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda eps, _: story.budget(run, eps).replace(" (", "\n").rstrip(")"))
+        FuncFormatter(lambda eps, _: run.wording.long(eps).replace(" (", "\n").rstrip(")"))
     )
     axes.set_xlabel(story.axis_name(run) + (", log scale" if is_log else ""))
     figure = axes.get_figure(root=True)

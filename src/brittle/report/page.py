@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from brittle.report import story, tables
 from brittle.report.figures import comparison_figure, curve_figure, encoded
 from brittle.report.pictures import data_url, difference, embedded, visibility
-from brittle.results.compare import Comparison
-from brittle.results.curves import Tally
-from brittle.results.schema import Picture, Run, Verdict
-from brittle.results.store import PATCH, read_gallery
+from brittle.runs.compare import Comparison
+from brittle.runs.curves import Tally
+from brittle.runs.schema import Picture, Run, Verdict
+from brittle.runs.store import PATCH, read_gallery
 
-_MOST_CARDS, _PICTURE_SIDE = 96, 224
+_MOST_TILES, _PICTURE_SIDE = 96, 224
 _PICTURE_BYTES = 5_500_000  # for all of them, which keeps the page under 10 MB whatever the run
 _TEMPLATES = Environment(
     loader=PackageLoader("brittle.report"),
@@ -30,7 +30,7 @@ _TEMPLATES = Environment(
 
 
 @dataclass(frozen=True)
-class Card:
+class Tile:
     picture: Picture
     name: str
     before: str
@@ -49,7 +49,7 @@ class Step:
     """The gallery at one budget."""
 
     eps: float
-    cards: list[Card]
+    cards: list[Tile]
 
     @property
     def size(self) -> float:
@@ -72,19 +72,19 @@ class Step:
 
 
 def render_run(run: Run, folder: Path) -> str:
-    steps, half = _steps(run, folder), Tally.of(run).halfway()
-    focus = run.curve[-1].eps if half is None else half
-    if run.kind == "patch":
-        focus = float(run.settings.attacks[0].settings["area"])
-    shown = min((s for s in steps if s.eps > 0), key=lambda s: abs(s.eps - focus), default=None)
+    """Each kind of run has a template. The others replace parts of evaluate.html."""
     tally, patch = Tally.of(run), folder / PATCH
-    return _TEMPLATES.get_template("run.html").render(
+    is_patch = run.kind == "patch"  # which was made for one size
+    steps, half = _steps(run, folder), tally.halfway()
+    focus = run.curve[-1].eps if half is None else half
+    focus = float(run.settings.attacks[0].settings["area"]) if is_patch else focus
+    shown = min((s for s in steps if s.eps > 0), key=lambda s: abs(s.eps - focus), default=None)
+    right = sum(image.is_right for image in run.images)
+    return _TEMPLATES.get_template(f"{run.kind}.html").render(
         run=run,
         story=story,
         tables=tables,
-        clean=story.Share(
-            sum(image.is_right for image in run.images), len(run.images), run.repeats
-        ),
+        clean=story.Share(right, len(run.images), run.repeats),
         half=half,
         unanswered=_unanswered(tally, half),
         focus=focus,
@@ -92,11 +92,9 @@ def render_run(run: Run, folder: Path) -> str:
         steps=steps,
         shown=shown,
         hero=max(shown.cards, key=lambda card: card.picture.success) if shown else None,
-        plots=_plots(lambda narrow: curve_figure(run, narrow)) if run.kind != "attack" else None,
-        patch=embedded(patch.read_bytes(), "png")
-        if run.kind == "patch" and patch.exists()
-        else None,
-        is_small=max(run.model.input_shape[-2:]) <= 96 and run.kind != "attack",
+        plots=lambda: _plots(lambda narrow: curve_figure(run, narrow)),
+        patch=embedded(patch.read_bytes(), "png") if is_patch and patch.exists() else None,
+        is_small=max(run.model.input_shape[-2:]) <= 96,
     )
 
 
@@ -112,7 +110,7 @@ def render_comparison(compared: Comparison, verdicts: Sequence[Verdict]) -> str:
         compared=compared,
         verdicts=verdicts,
         story=story,
-        grid=tables.comparison_grid(compared),
+        content=tables.comparison_table(compared),
         plots=_plots(lambda narrow: comparison_figure(compared, narrow)),
     )
 
@@ -127,18 +125,19 @@ def _plots(draw: Callable[[bool], Figure]) -> dict[str, str]:
 
 def _steps(run: Run, folder: Path) -> list[Step]:
     cards, originals = defaultdict(list), {}
-    side = 2 * _PICTURE_SIDE if run.kind == "attack" and len(run.gallery) <= 12 else _PICTURE_SIDE
     images = list(dict.fromkeys(picture.image for picture in run.gallery))
-    kept = images[: _MOST_CARDS * len(images) // max(1, len(run.gallery))][:30]
-    room = _PICTURE_BYTES // (3 * min(len(run.gallery), _MOST_CARDS) + 3)
+    is_few = len(images) == len(run.gallery) <= 12  # each shown once, so there is room
+    side = 2 * _PICTURE_SIDE if is_few else _PICTURE_SIDE
+    kept = images[: _MOST_TILES * len(images) // max(1, len(run.gallery))][:30]
+    room = _PICTURE_BYTES // (3 * min(len(run.gallery), _MOST_TILES) + 3)
     for picture, (original, attacked) in zip(run.gallery, read_gallery(folder, run), strict=False):
         if picture.image not in kept:
             continue
         record, (change, gain) = run.images[picture.image], difference(original, attacked)
         if picture.image not in originals:
             originals[picture.image] = data_url(original, side, room)
-        cards[1.0 if run.kind == "attack" else picture.eps].append(
-            Card(
+        cards[picture.eps].append(
+            Tile(
                 picture,
                 record.name,
                 story.class_name(run, record.label),

@@ -9,13 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from brittle.budgets import NORMS, format_with_levels
 from brittle.errors import BrittleError
 from brittle.report import story
 from brittle.report.figures import Drawing, saved, styled
 from brittle.report.pictures import as_picture, difference
-from brittle.results.schema import ImageRecord, Run, Settings
-from brittle.results.store import Pixels
+from brittle.runs.schema import ImageRecord, Run
+from brittle.runs.store import Pixels
 
 FOOLED, HELD = "#15803d", "#dc2626"
 _GAIN = 10
@@ -31,8 +30,8 @@ def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float)
         )
     with styled():
         figure = Drawing((0.5 + 1.45 * len(shown), 5.3), layout="constrained")
-        grid = figure.subplots(3, len(shown), squeeze=False)
-        for (top, middle, bottom), (item, (original, attacked)) in zip(grid.T, shown, strict=True):
+        cells = figure.subplots(3, len(shown), squeeze=False)
+        for (top, middle, bottom), (item, (original, attacked)) in zip(cells.T, shown, strict=True):
             before = story.class_name(run, run.images[item.image].label)
             after = (
                 f"{'✓' if item.success else '✗'} {before} → {story.class_name(run, item.predicted)}"
@@ -41,29 +40,25 @@ def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float)
             _show(middle, attacked, textwrap.fill(after[:44], 18), FOOLED if item.success else HELD)
             _show(bottom, difference(original, attacked, _GAIN)[0], "", smooth=False)
         for axes, name in zip(
-            grid[:, 0], ("Original", "Attacked", f"Difference × {_GAIN}"), strict=True
+            cells[:, 0], ("Original", "Attacked", f"Difference × {_GAIN}"), strict=True
         ):
             axes.set_ylabel(name)
         attacks = ", ".join(attack.label for attack in run.settings.attacks)
-        figure.suptitle(f"{attacks}, ε = {story.short_budget(run, eps)}", fontweight="bold")
+        figure.suptitle(f"{attacks}, ε = {run.wording.short(eps)}", fontweight="bold")
     return figure
 
 
 def write_photo_panels(
-    folder: Path,
-    record: ImageRecord,
-    classes: Sequence[str],
-    settings: Settings,
-    pair: tuple[Pixels, Pixels],
+    folder: Path, run: Run, record: ImageRecord, pair: tuple[Pixels, Pixels]
 ) -> None:
     assert record.file
     (original, attacked), file = pair, record.file
     change, gain = difference(original, attacked)
-    size = format_with_levels(file.distance, settings.norm, settings.bounds)
+    classes, size = run.model.classes, run.wording.long(file.distance)
     titles = [
         f"Original\n{classes[record.label][:36]} ({record.confidence or 0:.0%})",
         f"Attacked\n{classes[file.predicted][:36]} ({file.confidence:.0%})",
-        f"Difference × {gain:.0f}\n{NORMS[settings.norm]} distance {size}",
+        f"Difference × {gain:.0f}\n{run.wording.title} distance {size}",
     ]
     with styled():
         aspect = min(2.0, original.shape[0] / original.shape[1])

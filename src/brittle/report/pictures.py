@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from brittle.results.store import Pixels
+from brittle.runs.store import Pixels
 
 _EXACT_UP_TO = 96  # pixels a side; larger pictures are stored with loss to keep the page small
 

@@ -6,8 +6,8 @@ import math
 
 from brittle.names import spreadsheet_text
 from brittle.report import story
-from brittle.results.curves import Tally
-from brittle.results.schema import Run
+from brittle.runs.curves import Tally
+from brittle.runs.schema import Run
 
 _COLUMNS = (
     "image label predicted confidence target distance became its_confidence file file_distance"
@@ -26,7 +26,7 @@ def records_csv(run: Run) -> str:
         return spreadsheet_text(story.class_name(run, index))
 
     writer = csv.writer(buffer := io.StringIO())
-    writer.writerow([*_COLUMNS.split(), *(f"at {story.short_budget(run, e)}" for e in budgets)])
+    writer.writerow([*_COLUMNS.split(), *(f"at {run.wording.short(e)}" for e in budgets)])
     for position, image in enumerate(run.images):
         example, file = tally.closest(image), image.file
         answers = (image.label if right[position] else wrong[position] for right, wrong in columns)
@@ -40,7 +40,7 @@ def records_csv(run: Run) -> str:
                 answer(image.predicted),
                 image.confidence,
                 name(image.target),
-                "" if run.kind == "patch" else distance,
+                distance,
                 *became,
                 *([spreadsheet_text(file.path), file.distance] if file else ["", ""]),
                 *map(answer, answers),

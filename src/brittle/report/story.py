@@ -3,17 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from brittle.budgets import NORMS, format_budget, format_with_levels
-from brittle.results.curves import Tally
-from brittle.results.intervals import interval
-from brittle.results.schema import Point, Run
-
-_MEANINGS = {
-    "linf": "the most that any one pixel value may change",
-    "l2": "the length of the whole change: the root of the sum of its squares",
-    "l1": "the sum of the changes to all pixel values",
-    "l0": "how many values may change, each colour channel on its own",
-}
+from brittle.runs.curves import Tally
+from brittle.runs.intervals import interval
+from brittle.runs.schema import Point, Run
 
 
 @dataclass(frozen=True)
@@ -51,52 +43,36 @@ def hit_rate(run: Run, point: Point) -> Share:
     return Share(point.hits or 0, point.eligible or 0, run.repeats)
 
 
-def budget(run: Run, eps: float) -> str:
-    return format_with_levels(eps, run.settings.norm, run.settings.bounds)
-
-
-def short_budget(run: Run, eps: float) -> str:
-    return format_budget(eps, run.settings.norm)
-
-
 def class_name(run: Run, index: int | None) -> str:
     return "no answer" if index is None else run.model.classes[index]
 
 
 def axis_name(run: Run) -> str:
-    if run.kind == "patch":
-        return "Patch area"
-    is_step = not any(attack.bounded for attack in run.settings.attacks)
-    return "Step size ε" if is_step else f"ε ({NORMS[run.settings.norm]})"
+    return "Step size ε" if _is_step(run) else run.wording.axis
 
 
 def threat_line(run: Run) -> str:
     settings = run.settings
     attacks = ", ".join(attack.label for attack in settings.attacks)
     goal = f"target: {settings.target}" if settings.target else "untargeted"
-    if run.kind == "patch":
-        return f"{settings.attacks[0].settings['shape']} patch · {goal}"
     kind = "each ε on its own" if Tally.of(run).pointwise else "worst case up to each ε"
     kind = "smallest change per image" if settings.eps is None else kind
     source = [f"crafted on {settings.source}"] if settings.source else []
-    return " · ".join([attacks, NORMS[settings.norm], goal, kind, *source])
+    return " · ".join([attacks, run.wording.title, goal, kind, *source])
 
 
 def units(run: Run) -> str:
-    if run.kind == "patch":
-        return "Sizes are the share of the model's input that the patch covers."
-    low, high = run.settings.bounds
-    size = " × ".join(map(str, run.model.input_shape[-2:]))
-    where = "at the photograph's own size" if run.kind == "attack" else f"at {size}"
-    meaning = _MEANINGS[run.settings.norm]
-    if not any(attack.bounded for attack in run.settings.attacks):
-        meaning = "what the gradient is multiplied by"
-    return f"ε is {meaning}. Pixels run from {low:g} to {high:g}, {where}, before normalisation."
+    meaning = "ε is what the gradient is multiplied by." if _is_step(run) else run.wording.meaning
+    return f"{meaning} {run.wording.pixels}".strip()
+
+
+def _is_step(run: Run) -> bool:
+    return not any(attack.bounded for attack in run.settings.attacks)
 
 
 def files_line(run: Run) -> str | None:
     """How many examples survive as 8-bit files, and how much farther away those are."""
-    if not run.settings.save_images or run.kind != "evaluate":
+    if not run.settings.save_images:
         return None
     tally = Tally.of(run)
     broken = [(image.file, e.distance) for image in run.images if (e := tally.closest(image))]
@@ -119,24 +95,15 @@ def photo_line(run: Run, position: int) -> str:
     before = f"{class_name(run, image.predicted)} ({image.confidence or 0:.0%})"
     if image.file:
         after = f"{class_name(run, image.file.predicted)} ({image.file.confidence:.0%})"
-        size = f"{NORMS[run.settings.norm]} distance {budget(run, image.file.distance)}"
+        size = f"{run.wording.title} distance {run.wording.long(image.file.distance)}"
         return f"{before} → {after}, {size}"
     return f"{before}, " + ("no example was found" if image.is_eligible else "nothing to change")
 
 
 def not_tested(run: Run) -> list[str]:
-    settings = run.settings
-    if run.kind == "patch":
-        first = ["A printed patch: placement and lighting were simulated.", "Other target classes."]
-    else:
-        others = ", ".join(name for norm, name in NORMS.items() if norm != settings.norm)
-        first = [f"Changes measured in other norms ({others}), and patches."]
-        if settings.eps:
-            first.append(f"Budgets above {budget(run, max(settings.eps))}.")
-        if settings.target:
-            first.append("Untargeted attacks, which need smaller changes than these.")
-    return [
-        *first,
-        "Rotation, blur, weather and other natural changes, and images unlike these.",
-        "Every possible attack: an image that held here is not proven safe.",
-    ]
+    lines = list(run.wording.untested)
+    if run.settings.eps:
+        lines.append(f"Budgets above {run.wording.long(max(run.settings.eps))}.")
+    if run.settings.target:
+        lines.append("Other targets, and untargeted attacks, which need smaller changes.")
+    return [*lines, "Every possible attack: an image that held here is not proven safe."]

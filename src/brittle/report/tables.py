@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from brittle.report import story
 from brittle.report.story import Share
-from brittle.results.compare import Comparison
-from brittle.results.curves import Tally
-from brittle.results.schema import Point, Run, Series
+from brittle.runs.compare import Comparison
+from brittle.runs.curves import Tally
+from brittle.runs.schema import Point, Run, Series
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextTable:
     headings: list[str]
     rows: list[list[str]]
 
@@ -25,7 +25,7 @@ class ClassResult:
     mistaken_for: str
 
 
-def curve_grid(run: Run) -> Grid:
+def curve_table(run: Run) -> TextTable:
     targeted = run.settings.target is not None
     lead = story.hit_rate if targeted else story.accuracy
     others = run.series if len(run.series) > 1 else []
@@ -40,13 +40,13 @@ def curve_grid(run: Run) -> Grid:
     rows = []
     for point in from_zero(run, run.curve):
         share = lead(run, point)
-        row = [story.budget(run, point.eps), share.fraction, share.percent, share.span]
+        row = [run.wording.long(point.eps), share.fraction, share.percent, share.span]
         row += [story.accuracy(run, point).percent] if targeted else []
         for series in filter(None, [*others, run.control]):
             same = [lead(run, other).percent for other in series.curve if other.eps == point.eps]
             row += same or [""]
         rows.append(row)
-    return Grid(headings, rows)
+    return TextTable(headings, rows)
 
 
 def from_zero(run: Run, curve: list[Point]) -> list[Point]:
@@ -59,22 +59,22 @@ def control_name(run: Run, control: Series) -> str:
     return control.attack + (f" ({count} images)" if count < len(run.images) else "")
 
 
-def sizes_grid(run: Run) -> Grid | None:
+def sizes_table(run: Run) -> TextTable | None:
     """Equal ε is not an equal change, so a pointwise run says how far each attack went."""
     measured = [series for series in run.series if series.sizes]
     pairs = (pair for s in measured for pair in zip(s.curve, s.sizes or [], strict=True))
     if all(math.isclose(point.eps, size, rel_tol=0.01) for point, size in pairs):
         return None
     columns = [[f"{size:.3g}" for size in series.sizes or []] for series in measured]
-    budgets = [story.budget(run, point.eps) for point in run.curve]
+    budgets = [run.wording.long(point.eps) for point in run.curve]
     rows = [list(row) for row in zip(budgets, *columns, strict=True)]
-    return Grid([story.axis_name(run), *(series.attack for series in measured)], rows)
+    return TextTable([story.axis_name(run), *(series.attack for series in measured)], rows)
 
 
-def comparison_grid(compared: Comparison) -> Grid:
+def comparison_table(compared: Comparison) -> TextTable:
     rows = [
         [
-            story.budget(compared.runs[0], d.eps),
+            compared.runs[0].wording.long(d.eps),
             *([d.run] if len(compared.runs) > 2 else []),
             Share(d.before, d.total).percent,
             Share(d.after, d.total).percent,
@@ -94,7 +94,7 @@ def comparison_grid(compared: Comparison) -> Grid:
         "Gained",
         "Lost",
     ]
-    return Grid(headings, rows)
+    return TextTable(headings, rows)
 
 
 def by_class(run: Run, eps: float) -> list[ClassResult]:
@@ -119,6 +119,5 @@ def by_class(run: Run, eps: float) -> list[ClassResult]:
 
 def error_destinations(run: Run, eps: float) -> list[tuple[str, Share]]:
     """The classes that the attack's own errors land on, the commonest first."""
-    pairs = zip(run.images, Tally.of(run).errors(eps), strict=True)
-    errors = Counter(error for image, error in pairs if image.is_right and error is not None)
+    errors = Tally.of(run).destinations(eps)
     return [(story.class_name(run, c), Share(n, errors.total())) for c, n in errors.most_common(8)]

@@ -9,20 +9,20 @@ from rich.text import Text
 
 from brittle.names import printable
 from brittle.report import story
-from brittle.report.tables import Grid, comparison_grid, curve_grid, sizes_grid
-from brittle.results.compare import Comparison
-from brittle.results.schema import Run
+from brittle.report.tables import TextTable, comparison_table, curve_table, sizes_table
+from brittle.runs.compare import Comparison
+from brittle.runs.schema import Run
 
 
 def text(words: str, style: str = "") -> Text:
     return Text(printable(words), style)
 
 
-def table(grid: Grid) -> Table:
+def table(content: TextTable) -> Table:
     result = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for number, heading in enumerate(grid.headings):
+    for number, heading in enumerate(content.headings):
         result.add_column(text(heading), justify="right" if number else "left", overflow="fold")
-    for row in grid.rows:
+    for row in content.rows:
         result.add_row(*map(text, row))
     return result
 
@@ -35,7 +35,7 @@ def summary(run: Run) -> Group:
 
 def comparison(compared: Comparison) -> Group:
     title = text(f"Accuracy against {compared.names[0]}, on the same images", "bold")
-    return Group(title, table(comparison_grid(compared)), *_remarks(compared.notes))
+    return Group(title, table(comparison_table(compared)), *_remarks(compared.notes))
 
 
 def as_text(renderable: RenderableType) -> str:
@@ -54,13 +54,13 @@ def _summary(run: Run) -> Iterator[RenderableType]:
     count = len(run.images) // run.repeats
     yield text(f"{run.model.name} on {count:,} images from {run.data.name}", "bold")
     yield text(story.threat_line(run))
-    yield table(curve_grid(run))
-    if sizes := sizes_grid(run):
+    yield table(curve_table(run))
+    if sizes := sizes_table(run):
         yield text("Median distance reached", "bold")
         yield table(sizes)
     if run.summary and run.summary.median_distance is not None:
         area = "" if run.summary.area is None else f" Area under the curve: {run.summary.area:.4g}."
-        yield text(f"Median distance: {story.budget(run, run.summary.median_distance)}.{area}")
+        yield text(f"Median distance: {run.wording.long(run.summary.median_distance)}.{area}")
     for line in filter(None, [story.files_line(run), *run.notes]):
         yield text(line)
     yield text(story.units(run), "dim")

@@ -1,16 +1,18 @@
-"""One file per norm."""
+"""What may change: a norm's ball, a patch, a whole photograph, or a threat of the user's own."""
 
 from brittle.budgets import Bounds, parse_norm
+from brittle.runs.wording import Wording
 from brittle.threats.base import Threat
-from brittle.threats.l0 import L0
-from brittle.threats.l1 import L1
-from brittle.threats.l2 import L2
-from brittle.threats.linf import Linf
+from brittle.threats.norms.ball import Ball
+from brittle.threats.norms.l0 import L0
+from brittle.threats.norms.l1 import L1
+from brittle.threats.norms.l2 import L2
+from brittle.threats.norms.linf import Linf
 
-__all__ = ["L0", "L1", "L2", "Linf", "Threat", "make_threat"]
+__all__ = ["L0", "L1", "L2", "Ball", "Linf", "Threat", "Wording", "make_ball"]
 
-_THREATS: dict[str, type[Threat]] = {"linf": Linf, "l2": L2, "l1": L1, "l0": L0}
+_BALLS: dict[str, type[Ball]] = {"linf": Linf, "l2": L2, "l1": L1, "l0": L0}
 
 
-def make_threat(norm: str, bounds: Bounds = (0.0, 1.0)) -> Threat:
-    return _THREATS[parse_norm(norm)](*bounds)
+def make_ball(norm: str, bounds: Bounds = (0.0, 1.0), shape: tuple[int, ...] = ()) -> Ball:
+    return _BALLS[parse_norm(norm)]().within(bounds, shape)

@@ -1,113 +1,84 @@
-"""The geometry that attacks share. Images are flat, [rows, values]; ε has one value per row."""
+"""What may change about an image. Images are flat, [rows, values]; ε has one value per row."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Self
 
-import torch
 from torch import Tensor
 
-
-def rescaled(gradient: Tensor) -> Tensor:
-    """Each row with its largest entry at 1, so that no later square or sum over- or underflows."""
-    largest = gradient.abs().amax(1, keepdim=True)
-    return gradient / largest.clamp_min(torch.finfo(gradient.dtype).tiny)
-
-
-def unit_length(vectors: Tensor) -> Tensor:
-    """Each row at L2 length 1, or still 0."""
-    vectors = rescaled(vectors)
-    return vectors.div_(vectors.norm(dim=1, keepdim=True).clamp_min(1e-12))
+from brittle.budgets import Bounds
+from brittle.data.preprocessing import Preprocessing
+from brittle.data.samples import Samples
+from brittle.runs.wording import Wording
 
 
-def bisect(holds: Callable[[Tensor], Tensor], top: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """Per row, bracket the value in [0, top] from which `holds` is true."""
-    below, width = torch.zeros_like(top), top
-    for _ in range(steps):
-        width = width / 2
-        below = torch.where(holds(below + width), below, below + width)
-    return below, below + width
-
-
-@dataclass(frozen=True)
 class Threat(ABC):
-    """A norm, and the box of valid pixel values."""
+    """It turns an attack's parameters into an image, measures the change, and words its unit.
 
-    name: ClassVar[str]
-    order: ClassVar[float]
-    # How much of the last direction a search keeps; sparse steps need a longer memory.
-    momentum: ClassVar[float] = 0.2
-    low: float = 0.0
-    high: float = 1.0
+    Parameters are a float tensor with one row per image. docs/extending.md has an example.
+    """
 
-    @abstractmethod
-    def size(self, delta: Tensor) -> Tensor:
-        """The norm of each row."""
-
-    @abstractmethod
-    def price(self, origin: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
-        """The gain per unit of extra budget at `x`: the dual norm of what can still move."""
+    name: str
+    # The run's pixel range and input shape, which are set before any method is called.
+    low = 0.0
+    high = 1.0
+    shape: tuple[int, ...] = ()
+    images_at_once: int | None = None  # a limit, if it has one
 
     @abstractmethod
-    def stride(self, x: Tensor, gradient: Tensor, length: Tensor) -> Tensor:
-        """`x` after the steepest step of size `length`, whatever the gradient's scale."""
+    def unchanged(self, origin: Tensor) -> Tensor:
+        """The parameters that leave each image as it is."""
 
     @abstractmethod
-    def project(self, origin: Tensor, x: Tensor, eps: Tensor) -> Tensor:
-        """The point nearest to `x` that is both within `eps` of `origin` and in the box."""
+    def render(self, origin: Tensor, parameters: Tensor) -> Tensor:
+        """The changed images, as the model gets them."""
+
+    @abstractmethod
+    def measure(self, origin: Tensor, parameters: Tensor) -> Tensor:
+        """The size of each change, in the unit of ε."""
 
     @abstractmethod
     def random(self, origin: Tensor, eps: Tensor, keys: Tensor) -> Tensor:
-        """A random point that spends the whole budget, before clipping to the box."""
+        """Parameters within the budget, drawn from each row's key: see `brittle.randomness`."""
 
-    def random_inside(self, origin: Tensor, eps: Tensor, keys: Tensor) -> Tensor:
-        """A random start. In many dimensions, nearly all of a ball lies at its surface."""
-        return self.random(origin, eps, keys)
+    def wording(self) -> Wording:
+        meaning = f"ε is the size of the change, as {self.name} measures it."
+        return Wording(title=self.name, axis=f"ε ({self.name})", meaning=meaning)
 
-    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: float) -> Tensor:
-        """One projected step of a search along `way`; at `pace` 1 it is as long as the budget."""
-        return self.project(origin, self.stride(x, self.movable(x, way), pace * eps), eps)
+    def allowance(self, eps: Tensor) -> Tensor:
+        """The largest measured size that counts as within `eps`, given float32 rounding."""
+        return eps * (1 + 1e-5)
+
+    def check(self, budgets: Sequence[float]) -> None:  # noqa: B027
+        """Refuse budgets that can only be a mistake."""
+
+    def budgets_to_show(self, distances: Sequence[float]) -> list[float]:
+        """For a run without budgets, from the `distances` that it found, in rising order."""
+        return sorted({0.0, *distances})
+
+    def on(self, samples: Samples, preprocessing: Preprocessing) -> Self:
+        """The threat for one batch, where it needs more of the images than the model's input."""
+        return self
+
+    def within(self, bounds: Bounds, shape: tuple[int, ...] = ()) -> Self:
+        return self._with(low=bounds[0], high=bounds[1], shape=shape)
 
     @property
     def span(self) -> float:
         return self.high - self.low
 
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """Channels, height and width, also for a model that takes flat vectors."""
+        return (1, 1, *self.shape)[-3:]
+
     def clip(self, x: Tensor) -> Tensor:
         return x.clamp(self.low, self.high)
 
-    def wall(self, x: Tensor, direction: Tensor) -> Tensor:
-        """Every value moved to the side of the box that `direction` points at."""
-        return self.clip(x.add(direction.sign(), alpha=2 * self.span))
-
-    def room(self, x: Tensor, direction: Tensor) -> Tensor:
-        """How far each value can move in `direction`."""
-        return self.wall(x, direction).sub_(x).abs_()
-
-    def movable(self, x: Tensor, gradient: Tensor) -> Tensor:
-        """The gradient without the values that it only presses against the box."""
-        return self.room(x, gradient).sign_().mul_(gradient)
-
-    def diameter(self, values: int) -> float:
-        """The budget that allows any image at all."""
-        return float(self.span * values ** (1 / self.order)) if self.order else float(values)
-
-    def allowance(self, eps: Tensor) -> Tensor:
-        """The largest measured size that counts as within `eps`, given float32 rounding."""
-        return eps * (1 + 1e-5) + 2.0**-23 * max(abs(self.low), abs(self.high))
-
-    def contains(self, origin: Tensor, x: Tensor, eps: Tensor) -> Tensor:
-        """Whether each row is finite, within its budget and in the box."""
-        in_box = (x.amin(1) >= self.low) & (x.amax(1) <= self.high)
-        return in_box & (self.size(x - origin) <= self.allowance(eps))
-
-    def usable(self, radius: Tensor, values: int) -> Tensor:
-        """The nearest radius that lets something change, and that the box has room for."""
-        return radius.clamp(1e-7 * self.span, self.diameter(values))
-
-    def just_under(self, distance: Tensor) -> Tensor:
-        """The largest budget that would be a worthwhile improvement on `distance`."""
-        return distance * 0.9995
+    def in_range(self, x: Tensor) -> Tensor:
+        """Whether each row is finite and within the pixel range."""
+        return (x.amin(1) >= self.low) & (x.amax(1) <= self.high)
 
     def to_levels(self, x: Tensor) -> Tensor:
         """Pixel values on the 0 to 255 scale of an 8-bit file, not yet rounded."""
@@ -116,30 +87,10 @@ class Threat(ABC):
     def from_levels(self, levels: Tensor) -> Tensor:
         """The pixel values that reading these 8-bit levels from a file gives."""
         # By a tensor, since CUDA would multiply by a plain number's rounded reciprocal.
-        return levels / torch.full((), 255.0, device=levels.device) * self.span + self.low
+        full = levels.new_full((), 255).float()
+        return levels / full * self.span + self.low
 
-    def grid_budget(self, eps: Tensor) -> Tensor:
-        """The smallest budget from `eps` upwards that an 8-bit file can use in full."""
-        return eps
-
-    def grid_cost(self, delta: Tensor) -> Tensor:
-        """A least size for an 8-bit change that does as much as the best change `delta`."""
-        return self.size(delta)
-
-    def onto_grid(self, origin: Tensor, x: Tensor, eps: Tensor) -> Tensor:
-        """An 8-bit point near `x` that spends as much of `eps` as fits.
-
-        Plain rounding would erase a change spread thinly over many values. Here the values
-        that are closest to their next level outwards go there, until the budget is used up.
-        """
-        start = self.to_levels(origin).round()
-        moved = self.to_levels(x) - self.to_levels(origin)
-
-        def rounded(threshold: Tensor) -> Tensor:
-            steps = (moved.abs() - threshold[:, None]).ceil().clamp_min(0)
-            return self.from_levels((start + moved.sign() * steps).clamp(0, 255))
-
-        def fits(threshold: Tensor) -> Tensor:
-            return self.size(rounded(threshold) - origin) <= self.allowance(eps)
-
-        return rounded(bisect(fits, torch.ones_like(eps), 10)[1])
+    def _with(self, **attributes: object) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(attributes)  # which also suits a frozen dataclass
+        return changed

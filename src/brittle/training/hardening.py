@@ -10,9 +10,10 @@ from brittle.attacks.oracle import Rows
 from brittle.budgets import Budget, check_budgets, parse_budget, parse_norm
 from brittle.errors import BrittleError
 from brittle.goals import Goal
-from brittle.models.classifier import Classifier, Meter
-from brittle.models.model import Model, borrowed
-from brittle.threats import make_threat
+from brittle.models.scorer import Batches
+from brittle.models.torch.autograd import Autograd, Feed
+from brittle.models.torch.model import Model
+from brittle.threats import make_ball
 from brittle.training.corpus import UNIT
 
 # Plain FGSM teaches a model to hide its gradients. A random start and a slightly long step put
@@ -39,7 +40,7 @@ class Hardening:
             )
         norm = parse_norm(norm)
         check_budgets([budget := parse_budget(eps)], norm, UNIT)
-        chosen, *others = resolve_attacks(attack, norm, "standard", targeted=False)
+        chosen, *others = resolve_attacks(attack, make_ball(norm), "standard", targeted=False)
         if others or chosen.stops_at_boundary:
             raise BrittleError("Train against one attack that takes every step: pgd or fgsm.")
         return cls(FAST_FGSM if chosen == FGSM() else chosen, norm, budget)
@@ -58,9 +59,9 @@ class Hardening:
         attack: Attack | None = None,
     ) -> Tensor:
         """The batch under attack at `share` of the budget."""
-        classifier = Classifier(model, tuple(x.shape[1:]), x.device, meter=Meter(len(x)))
+        shape = tuple(x.shape[1:])
+        guide = Autograd(Feed(model), shape, x.device, Batches(len(x)))
         rows = Rows.of(x.flatten(1), Goal(y), seed, self.eps * share)
-        with borrowed(model):
-            return craft(classifier, make_threat(self.norm), [attack or self.attack], rows).view_as(
-                x
-            )
+        with model.borrowed():
+            ball = make_ball(self.norm, UNIT, shape)
+            return craft(guide, ball, [attack or self.attack], rows).view_as(x)

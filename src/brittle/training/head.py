@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from brittle.files import write_whole
-from brittle.models.model import Model, borrowed
-from brittle.models.preflight import examine
+from brittle.models.preflight import Trial
+from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.training.corpus import Corpus
 from brittle.workers import Workers
@@ -32,11 +32,12 @@ def fit_head(
     todo = workers.from_leader(lambda: [i for i, path in enumerate(paths) if not path.exists()])
     done = len(blocks) - len(todo)
     with (
-        borrowed(model),
+        model.borrowed(),
         _without(model, head),
         reporter.task("Computing features", len(corpus), done * _IMAGES_PER_FILE) as update,
     ):
-        backbone = examine(model, corpus.views(blocks[0][:2], seed, 0, True)[:, 0].to(device)).fast
+        sample = corpus.views(blocks[0][:2], seed, 0, plain=True)[:, 0]
+        backbone = model.examine(Trial(sample.to(device))).guide
         for number in todo[workers.rank :: workers.count]:
             views = corpus.views(blocks[number], seed, _CROPS, plain=True).to(device)
             features = backbone.logits(views.flatten(0, 1).flatten(1))

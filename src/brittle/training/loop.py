@@ -15,7 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from brittle.attacks import FGSM, Attack
 from brittle.errors import BrittleError
 from brittle.files import write_whole
-from brittle.models.model import Model, borrowed
+from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.randomness import private_state
 from brittle.training.corpus import Corpus
@@ -86,9 +86,8 @@ class Trainer:
                     best = {key: value.cpu().clone() for key, value in net.state_dict().items()}
                 if self.workers.leads:
                     state = {"weights": net.state_dict(), "optimiser": self._optimiser.state_dict()}
-                    torch.save(
-                        state | {"best": best, "history": asdict(history)}, file := io.BytesIO()
-                    )
+                    progress = {"best": best, "history": asdict(history)}
+                    torch.save(state | progress, file := io.BytesIO())
                     write_whole(checkpoint, file.getvalue())
         net.load_state_dict(best)
         return history
@@ -108,10 +107,8 @@ class Trainer:
             step = epoch * steps + number
             done = (step + 0.5) / (recipe.epochs * steps)
             mine = batch.tensor_split(self.workers.count)[self.workers.rank]
-            x, y = (
-                self._batch(mine, hash((self.seed, epoch))),
-                self.train.labels[mine].to(self._device),
-            )
+            x = self._batch(mine, hash((self.seed, epoch)))
+            y = self.train.labels[mine].to(self._device)
             if self.hardening:
                 x = self.hardening.perturb(self.model, x, y, step, min(1.0, done / _RAMP))
             for group in self._optimiser.param_groups:  # up for a fifth of the way, then down
@@ -177,13 +174,12 @@ def accuracy(
 ) -> float:
     chosen = corpus.samples.across_classes(_MOST_ATTACKED if hardening else len(corpus), 0)
     device, right = next(model.parameters()).device, 0
-    with borrowed(model), torch.no_grad():
+    with model.borrowed(), torch.no_grad():
         for batch in torch.tensor(chosen).split(batch_size):
             x, y = corpus.plain(batch).to(device), corpus.labels[batch].to(device)
             x = hardening.perturb(model, x, y, 0, attack=attack) if hardening else x
-            right += int(
-                (model(x.contiguous(memory_format=torch.channels_last)).argmax(1) == y).sum()
-            )
+            logits = model(x.contiguous(memory_format=torch.channels_last))
+            right += int((logits.argmax(1) == y).sum())
     return right / len(chosen)
 
 

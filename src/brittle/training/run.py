@@ -3,21 +3,22 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from brittle.config import TrainConfig
 from brittle.data.labels import Classes, map_labels
-from brittle.data.preprocessing import Preprocessing, Size
+from brittle.data.preprocessing import Preprocessing, parse_size
 from brittle.data.samples import Samples
 from brittle.errors import BrittleError, listing, unknown
-from brittle.files import UNFINISHED, write_whole
-from brittle.models.architectures import FROM_SCRATCH
-from brittle.models.model import Model
-from brittle.models.published import create_timm, describe_timm
-from brittle.models.saved import CARD, Card, read_card, save_model
+from brittle.files import UNFINISHED, require_same_job, write_whole
+from brittle.models.loaders.architectures import FROM_SCRATCH
+from brittle.models.loaders.published import create_timm, describe_timm
+from brittle.models.loaders.saved import CARD, Card, read_card, save_model
+from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.training.corpus import UNIT, Corpus
 from brittle.training.hardening import Hardening
@@ -36,18 +37,14 @@ _LEAST_STEPS = 600  # from scratch, small data needs more epochs
 _LARGEST_OWN_SIDE, _FALLBACK_SIZE = 64, (32, 32)
 
 
-@dataclass(frozen=True)
 class Plan:
-    architecture: str
-    fine_tune: bool
-    hardening: Hardening | None
-    size: Size | None
-    epochs: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    seed: int
-
-    def __post_init__(self) -> None:
+    def __init__(self, config: TrainConfig) -> None:
+        """Its attributes are stored, and have to match for training to resume."""
+        self.architecture, self.fine_tune = config.model, config.fine_tune
+        self.hardening = Hardening.parse(config.adversarial, config.norm, config.eps)
+        self.size = None if config.size is None else parse_size(config.size)
+        self.epochs, self.batch_size = config.epochs, config.batch_size
+        self.learning_rate, self.seed = config.learning_rate, config.seed
         if self.architecture not in FROM_SCRATCH and not self.is_pretrained:
             raise unknown("model", self.architecture, [*FROM_SCRATCH, "timm:NAME"])
         for name in ("epochs", "batch_size", "learning_rate"):
@@ -120,11 +117,7 @@ def claim(folder: Path, identity: dict[str, Any]) -> bool:
         stored = json.loads((folder / JOB).read_bytes())
     else:
         write_whole(folder / JOB, json.dumps(stored := identity))
-    if changed := [key for key, value in identity.items() if stored.get(key) != value]:
-        raise BrittleError(
-            f"{folder} holds a training job that differs in: {', '.join(changed)}. "
-            "Repeat its command to resume it, or give --out a new folder."
-        )
+    require_same_job(folder, stored, identity)
     return is_finished
 
 
@@ -137,11 +130,8 @@ def train_into(
     workers: Workers,
     reporter: Reporter,
 ) -> None:
-    identity = asdict(plan) | {
-        "hardening": repr(plan.hardening),
-        "data": [p.digest() for p in parts],
-    }
-    identity = json.loads(json.dumps(identity))
+    job = vars(plan) | {"hardening": repr(plan.hardening), "data": [p.digest() for p in parts]}
+    identity = json.loads(json.dumps(job))  # as it will read back
     if workers.from_leader(lambda: claim(folder, identity)):
         reporter.say(f"{folder} already holds this model, finished.")
     else:

@@ -1,0 +1,167 @@
+"""A finished run, as the library hands it back."""
+
+import html
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from brittle.budgets import Budget, parse_budget
+from brittle.errors import BrittleError
+from brittle.files import PathLike, write_whole
+from brittle.paths import shareable
+from brittle.runs.curves import Tally
+from brittle.runs.schema import Point, Run, Verdict
+from brittle.runs.store import REPORT, read_examples, read_gallery, read_run
+from brittle.runs.trust import Names, parse_accepted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor
+
+# Torch, Matplotlib and SciPy are imported where they are used: a report needs no torch, and a
+# number needs no plots.
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """`run` holds everything in result.json; the rest is read off it."""
+
+    run: Run
+    folder: Path
+    _scratch: "TemporaryDirectory[str] | None" = None  # kept alive for a run without `out`
+
+    @property
+    def name(self) -> str:
+        return self.run.model.name if self._scratch else shareable(self.folder)
+
+    @property
+    def curve(self) -> list[Point]:
+        return self.run.curve
+
+    @property
+    def findings(self) -> list[str]:
+        """Reasons to doubt the result, each with what to do next."""
+        return [str(finding) for finding in self.run.findings]
+
+    @property
+    def passes(self) -> int:
+        """Images through the model, forward plus backward."""
+        return self.run.provenance.forwards + self.run.provenance.backwards
+
+    def accuracy(self, eps: Budget = 0) -> float:
+        """The share of images that are still right at `eps`: an upper bound on robust accuracy."""
+        point = self._point(eps)
+        return point.correct / point.total
+
+    def interval(self, eps: Budget = 0) -> tuple[float, float]:
+        """The 95% interval of `accuracy` for the sample size."""
+        from brittle.runs.intervals import interval
+
+        point = self._point(eps)
+        return interval(point.correct / self.run.repeats, point.total / self.run.repeats)
+
+    def success_rate(self, eps: Budget) -> float:
+        """Of the images that were attacked, the share that met the goal within `eps`."""
+        eligible = sum(image.is_eligible for image in self.run.images)
+        successes = Tally.of(self.run).successes(self._point(eps))
+        return successes / eligible if eligible else float("nan")
+
+    @cached_property
+    def distances(self) -> "Tensor":
+        """[N]: 0 if already wrong, inf if not broken, NaN if the model gave no finite answer."""
+        import torch
+
+        return torch.tensor([*map(Tally.of(self.run).distance, self.run.images)])
+
+    def adversarials(self) -> "Tensor":
+        """[N, C, H, W]: the examples at `distances`, and the original where there is none."""
+        import torch
+
+        return torch.from_numpy(read_examples(self.folder, len(self.run.images)))
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """One for each requirement that the run was given."""
+        return self.run.gates
+
+    def meets(self, requirement: str, accept: Names = None) -> Verdict:
+        """Check a requirement such as "40%@2/255". The verdict is true only for a pass.
+
+        A run that does not fail, but cannot be trusted to pass, raises `BrittleError`, unless
+        each reason is named in `accept`, here or in the call that made the run.
+        """
+        from brittle.runs.gate import check_requirement, parse_requirement, require_answer
+
+        wanted = parse_requirement(requirement)
+        verdict = check_requirement(self.run, wanted, parse_accepted(accept))
+        require_answer([verdict])
+        return verdict
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """The curves, also saved to `path` if it is given (.png, .svg or .pdf)."""
+        from brittle.report.figures import curve_figure, saved
+
+        return saved(curve_figure(self.run), path)
+
+    def panels(self, eps: Budget, path: PathLike | None = None) -> "Figure":
+        """The gallery at one budget: originals, attacked images, and the difference × 10."""
+        from brittle.report.figures import saved
+        from brittle.report.panels import gallery_panels
+
+        pairs = read_gallery(self.folder, self.run)
+        return saved(gallery_panels(self.run, pairs, parse_budget(eps)), path)
+
+    def to_csv(self, path: PathLike) -> None:
+        from brittle.report.records import records_csv
+
+        write_whole(Path(path), records_csv(self.run))
+
+    def report(self, path: PathLike | None = None) -> Path:
+        """Write the HTML report: to `path`, or into the run folder with its plots and CSV."""
+        from brittle.report.page import render_run
+
+        if path is None and self._scratch:
+            raise BrittleError(
+                "This run has no folder. Give report() a path, or evaluate() an out=."
+            )
+        if path is None:
+            self.to_csv(self.folder / "images.csv")
+            if self.run.kind != "attack":
+                from brittle.report.figures import saved
+
+                saved(self.plot(self.folder / "curve.png"), self.folder / "curve.svg")
+        write_whole(page := Path(path or self.folder / REPORT), render_run(self.run, self.folder))
+        return page
+
+    def _point(self, eps: Budget) -> Point:
+        tally, budget = Tally.of(self.run), parse_budget(eps)
+        if tally.pointwise and budget and tally.column(budget) is None:
+            raise BrittleError(
+                f"This run is pointwise, so it knows only ε = {self.run.settings.eps}."
+            )
+        point, largest = tally.curve([budget])[0], max(self.run.settings.eps or [budget])
+        if budget > largest * (1 + 1e-6) and point.correct:
+            raise BrittleError(f"The run went no higher than ε = {largest:g}. Evaluate at {eps}.")
+        return point
+
+    def __repr__(self) -> str:
+        from brittle.report import terminal
+
+        return terminal.as_text(terminal.summary(self.run))
+
+    def _repr_html_(self) -> str:
+        from brittle.report.page import render_run
+
+        page = html.escape(render_run(self.run, self.folder))
+        style = "width:100%;height:46rem;border:0"
+        return f'<iframe title="brittle report" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def load(run: Result | PathLike) -> Result:
+    """Open a run folder."""
+    if isinstance(run, Result):
+        return run
+    folder = Path(run).parent if Path(run).name == "result.json" else Path(run)
+    return Result(read_run(folder), folder)

@@ -1,0 +1,100 @@
+"""The default attack: race the wrong classes, and spend passes where a verdict can change."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from brittle.attacks.auto.race import Race
+from brittle.attacks.auto.rounds import COURSES
+from brittle.attacks.base import Attack, MinimalAttack
+from brittle.attacks.oracle import Oracle, Rows
+from brittle.attacks.square import Square
+from brittle.errors import unknown
+from brittle.threats import Ball
+
+# Where Square has broken an image, the shares of that distance which it tries next.
+_SQUARE_CUTS = (0.9, 0.5, 0.8, 0.95)
+
+
+@dataclass(frozen=True)
+class Auto(MinimalAttack):
+    """At least AutoAttack's strength for a small part of its work; see docs/auto.md.
+
+    Works at given budgets and for the smallest perturbation, in all four norms.
+    """
+
+    name = "auto"
+    norms = ("linf", "l2", "l1", "l0")
+    uses_budget = True
+    effort: str = "standard"
+
+    def __post_init__(self) -> None:
+        if self.effort not in COURSES:
+            raise unknown("effort", self.effort, COURSES)
+
+    @property
+    def label(self) -> str:
+        return self.name if self.effort == "standard" else f"{self.name} ({self.effort})"
+
+    @property
+    def opens_with_gradient(self) -> bool:
+        return True
+
+    @property
+    def scout(self) -> Attack:
+        return _Opening()
+
+    def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
+        race = self._race(oracle, rows, moving=False)
+        doubtful = (race.roughness > 0.5) & ~oracle.broken(rows)
+        self._square(oracle, rows[doubtful], (rows.eps / race.estimate.amin(1))[doubtful])
+        return race.outcome()
+
+    def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
+        race = self._race(oracle, rows, moving=True)
+        rows = rows[(race.roughness > 0.5) & ~oracle.broken(rows)]
+        diameter = oracle.threat.diameter(rows.origin.shape[1])
+        for cut in _SQUARE_CUTS:
+            todo = rows
+            while len(todo):
+                best = oracle.best.distance[todo.image]
+                todo = todo.at(best.clamp_max(diameter) * cut)
+                # Gradients that only just succeed at `best` gain about `cut` of the way here.
+                self._square(oracle, todo, best.isfinite() * cut)
+                todo = todo[oracle.best.distance[todo.image] < best]
+            rows = rows[oracle.fell_to_scores[rows.image]]
+
+    def _race(self, oracle: Oracle[Ball], rows: Rows, *, moving: bool) -> Race:
+        course = COURSES[self.effort]
+        race = Race(oracle, rows, moving=moving)
+        race.roughness.clamp_(min=course.least_roughness)
+        race.spread(course.rivals)
+        rounds = course.minimal if moving else course.at_budget
+        for number, round_ in enumerate(rounds):
+            if round_.for_any_model or oracle.guide.activations != {"ramp"}:
+                race.play(number, round_)
+        return race
+
+    def _square(self, oracle: Oracle[Ball], rows: Rows, progress: Tensor) -> None:
+        """Run Square for as long as it keeps up with the gradients' `progress` (1 is success)."""
+        square = Square()
+        if not len(rows) or oracle.threat.name not in square.norms:
+            return
+        deficit = -rows.goal.lead(oracle.clean_logits[rows.image])
+        # Without blurring, gradients on a rough model are no yardstick.
+        to_match = progress * bool(oracle.guide.activations)
+        state, done = square.begin(oracle, rows), 0
+        for queries, share in COURSES[self.effort].square_gates:
+            state, done = square.walk(oracle, state, range(done, queries)), queries
+            gained = 1 + state.value / deficit[state.slot]
+            state = state[gained > torch.clamp_min(share * to_match[state.slot], queries / 3000)]
+        oracle.fell_to_scores[rows.image] |= oracle.broken(rows)
+
+
+@dataclass(frozen=True)
+class _Opening(Attack):
+    name = "auto"
+
+    def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
+        return Race(oracle, rows, moving=False).outcome()

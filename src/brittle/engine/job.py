@@ -1,0 +1,242 @@
+"""From a config to a job, in which every choice is made. What is cheap to refuse comes first."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brittle import plugins
+from brittle.attacks import Attack, MinimalAttack, Oracle, Rows, resolve_attacks
+from brittle.budgets import doubling_budgets, parse_budgets
+from brittle.config import Config
+from brittle.data.labels import Classes
+from brittle.data.preprocessing import Preprocessing
+from brittle.data.samples import Samples
+from brittle.data.sources import open_data
+from brittle.engine import inputs, transfer
+from brittle.engine.given import Given
+from brittle.engine.verifier import DRAWS
+from brittle.errors import BrittleError
+from brittle.goals import log_odds
+from brittle.models.isolation import isolated
+from brittle.models.judge import Judge
+from brittle.models.loaders import open_judge
+from brittle.models.preflight import Examined
+from brittle.paths import without_paths
+from brittle.progress import Reporter
+from brittle.randomness import fork
+from brittle.rows import Rowwise
+from brittle.runs.gate import Gates
+from brittle.runs.schema import AttackInfo, Settings
+from brittle.threats import Ball, Threat, make_ball
+
+# Images are attacked several model batches at a time, so batches stay full as images drop out.
+_BATCHES_AT_ONCE = 4
+_MOST_AT_ONCE = 512
+
+
+@dataclass
+class Clean(Rowwise):
+    """Unchanged images, with their goals, their logits and the gradient that attacks open with."""
+
+    rows: Rows
+    logits: Tensor
+    gradient: Tensor | None
+
+    @property
+    def answered(self) -> Tensor:
+        return self.logits.isfinite().all(1)
+
+    @property
+    def eligible(self) -> Tensor:
+        """Right when clean, and not of the target class: worth attacking."""
+        goal = self.rows.goal
+        right = self.answered & (self.logits.argmax(1) == goal.label)
+        return right if goal.target is None else right & (goal.target != goal.label)
+
+    def only(self, chosen: Tensor) -> "Clean":
+        """Those rows, as images 0, 1, 2, …, which is how an oracle wants them."""
+        some = self[chosen]
+        return replace(some, rows=replace(some.rows, image=some.rows.slots()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Examined):
+    """An examined model, with what is to be done to it. Positions count through `samples`."""
+
+    config: Config
+    began: float
+    reporter: Reporter
+    folder: Path
+    model: Judge
+    preprocessing: Preprocessing
+    classes: Classes
+    samples: Samples
+    threat: Threat
+    attacks: list[Attack]
+    budgets: list[float] | None  # None to find each image's smallest change
+    gates: Gates
+    source: transfer.Source | None  # another model, on which examples are crafted instead
+    # If set, each image is tried this often, with other random numbers and further positions.
+    repeats: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples) * (self.repeats or 1)
+
+    @cached_property
+    def given(self) -> Given:
+        return Given.of(self.samples, self.classes, self.config)
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The options of the same name, unless the job has settled them."""
+        settled = {
+            "norm": self.threat.name,
+            "bounds": self.model.bounds,
+            "eps": self.budgets,
+            "attacks": _described(self.attacks),
+            "target": self.given.target_name,
+            "source": self.source and self.source.model.name,
+            "reject_class": self.given.reject,
+        }
+        return Settings.model_validate(vars(self.config) | settled)
+
+    @property
+    def opens_with_gradient(self) -> bool:
+        return self.budgets != [0] and any(attack.opens_with_gradient for attack in self.attacks)
+
+    @property
+    def at_once(self) -> int:
+        """How many images are attacked together."""
+        batch = min(self.scorer.batches.size, (self.source or self).guide.batches.size)
+        if self.budgets is not None:  # otherwise none drops out early, and each is much to lose
+            batch = max(batch, min(_BATCHES_AT_ONCE * batch, _MOST_AT_ONCE))
+        return self.threat.images_at_once or batch
+
+    def images(self, positions: Sequence[int]) -> Samples:
+        return self.samples.take([position % len(self.samples) for position in positions])
+
+    def on(self, positions: Sequence[int]) -> "Job":
+        """With the threat as it is for these images."""
+        threat = self.threat.on(self.images(positions), self.preprocessing)
+        return self if threat is self.threat else replace(self, threat=threat)
+
+    def pixels(self, positions: Sequence[int]) -> Tensor:
+        """Flat, on the model's device."""
+        images = self.images(positions).pixels(self.preprocessing, self.model.bounds)
+        if images.shape[1:] != self.scorer.shape:
+            raise BrittleError(f"The images in {self.samples.name} differ in shape. Give --size.")
+        return images.to(self.scorer.device).flatten(1)
+
+    def clean(self, positions: Sequence[int], *, gradient: bool = False) -> Clean:
+        x = self.pixels(positions)
+        given = self.given[torch.tensor(positions) % len(self.samples)]
+        if self.scorer.draws > 1:
+            logits, slope = replace(self.scorer, draws=DRAWS).logits(x), None
+        elif gradient and self.source is None:
+            logits, slope = self.guide.first_pass(x, lambda z, p: log_odds(z, given[p].goal(z)))
+        else:
+            logits, slope = self.guide.logits(x), None
+        # The guide's word is good enough, except on a close call.
+        first, second = logits.topk(2).values.unbind(1)
+        if (close := ~(first - second > 20 * self.scorer.margin(logits))).any():
+            logits[close] = self.scorer.logits(x[close])
+        rows = Rows.of(x, given.goal(logits), self.config.seed)
+        for row, position in enumerate(positions if self.repeats else ()):
+            rows.key[row] = fork(rows.key[row], "test", position // len(self.samples))
+        return Clean(rows, logits, slope)
+
+    def oracle(self, clean: Clean) -> Oracle[Any]:
+        if self.source:  # examples that only just fool one model seldom fool another
+            return Oracle(self.source.guide, self.threat, clean.rows, stops_early=False)
+        known = clean.logits, clean.gradient
+        return Oracle(self.guide, self.threat, clean.rows, clean=known, coarse=self.coarse)
+
+
+@contextmanager
+def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
+    """The model is borrowed for as long as the job is open."""
+    began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
+    threat, targeted = _threat(config), config.target is not None
+    attacks = resolve_attacks(config.attack, threat, config.effort, targeted)
+    if config.source is not None:
+        attacks = transfer.transferable(attacks, threat, targeted)
+    asked = [] if config.eps is None else parse_budgets(config.eps)
+    budgets = sorted({*asked, *(wanted.eps for wanted in gates.requirements)}) or None
+
+    samples = config.data if isinstance(config.data, Samples) else open_data(config.data)
+    model = open_judge(config.model, config, for_pictures=samples.reader.holds_pictures)
+    crafter = transfer.open_source(config, samples, model)
+    if samples is not config.data:
+        samples = inputs.choose_images(samples, model, config, reporter)
+    preprocessing = inputs.settle_input(samples, model)
+
+    with (
+        isolated(model, config.device, config.seed) as device,
+        crafter.borrowed(device) if crafter else nullcontext(),
+    ):
+        examined = model.examine(inputs.trial(samples, model, preprocessing, config, device))
+        classes = Classes(examined.logits.shape[1], model.classes)
+        job = Job(
+            **vars(examined),
+            config=config,
+            began=began,
+            reporter=reporter,
+            folder=folder,
+            model=model,
+            preprocessing=preprocessing,
+            classes=classes,
+            samples=samples,
+            threat=threat.within(model.bounds, examined.scorer.shape),
+            attacks=attacks,
+            budgets=budgets,
+            gates=gates,
+            source=transfer.stand_in(crafter, classes, examined) if crafter else None,
+        )
+        if budgets and any(attack.bounded for attack in attacks):
+            job.threat.check(budgets)
+        _ = job.settings  # a label or a target that does not fit is refused now
+        can_minimise = all(isinstance(attack, MinimalAttack) for attack in attacks)
+        if budgets is None and (config.pointwise or not can_minimise):
+            job = replace(job, budgets=_suitable_budgets(job))
+        yield job
+
+
+def _threat(config: Config) -> Threat:
+    threat = make_ball(config.norm) if config.threat is None else config.threat
+    if isinstance(threat, str) and plugins.is_in_file(threat):
+        threat = plugins.build(threat, Threat, "a brittle.threats.Threat")
+    if not isinstance(threat, Threat):
+        raise BrittleError(f"{threat!r} is not a threat. Give a Threat object or FILE.py:CLASS.")
+    return threat
+
+
+def _suitable_budgets(job: Job) -> list[float]:
+    """Around the distance at which a seeded sample would break if the model were linear."""
+    if not isinstance(threat := job.threat, Ball):
+        raise BrittleError(f"There are no usual budgets for {threat.name}. Give --eps.")
+    clean = job.clean(job.samples.across_classes(8, job.config.seed), gradient=True)
+    linear = job.oracle(clean).linear_distance(clean.rows)
+    ceiling = threat.diameter(clean.rows.origin.shape[1]) * 0.51
+    typical = max(float(linear.median().clamp(ceiling * 1e-6, ceiling)), threat.order == 0)
+    return doubling_budgets(typical, threat.name, job.model.bounds, ceiling)
+
+
+def _described(attacks: Sequence[Attack]) -> list[AttackInfo]:
+    labels = [attack.label for attack in attacks]
+    return [
+        AttackInfo(
+            label=attack.label if labels.count(attack.label) == 1 else f"{attack.label} #{number}",
+            settings={key: without_paths(text) for key, text in attack.settings().items()},
+            bounded=attack.bounded,
+            weak=attack.weak,
+            custom=not type(attack).__module__.startswith("brittle."),
+        )
+        for number, attack in enumerate(attacks, 1)
+    ]

@@ -1,0 +1,106 @@
+"""The report's pictures: a seeded few images, attacked at every budget."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from brittle.engine.job import Clean, Job
+from brittle.engine.sweep import Sweep
+from brittle.engine.verifier import Judgement, verify
+from brittle.models.scorer import Batches
+from brittle.runs.curves import Tally, at_most
+from brittle.runs.schema import Picture, Run
+from brittle.runs.store import Pixels, write_gallery
+from brittle.threats import Ball
+
+_MOST_BUDGETS = 15
+_IMAGES = 6
+
+Shown = tuple[Picture, tuple[Pixels, Pixels]]  # with the original and the attacked image
+
+
+def thinned(budgets: Sequence[float]) -> list[float]:
+    count = min(len(budgets), _MOST_BUDGETS)
+    return [budgets[round(i)] for i in torch.linspace(0, len(budgets) - 1, count).tolist()]
+
+
+def add_pictures(job: Job, run: Run) -> None:
+    tally, order = Tally.of(run), job.samples.across_classes(len(job.samples), job.config.seed)
+    positions = [i for i in order if run.images[i].is_eligible][: _how_many(job)]
+    budgets = sorted({*thinned([p.eps for p in run.curve]), tally.halfway() or run.curve[0].eps})
+    at_once = Batches(job.threat.images_at_once or max(1, len(positions)))
+    parts = at_once.over(positions, lambda some: _pictures(job.on(some), tally, some, budgets))
+    shown = [item for part in parts for item in part]
+    write_pictures(job, run, sorted(shown, key=lambda item: item[0].eps))
+
+
+def write_pictures(job: Job, run: Run, shown: Sequence[Shown]) -> None:
+    run.gallery = [picture for picture, _ in shown]
+    if shown:
+        write_gallery(job.folder, [p.image for p in run.gallery], [pair for _, pair in shown])
+
+
+def _how_many(job: Job) -> int:
+    """Without a report, few enough to add little to a short run."""
+    if job.config.pictures is not None:
+        return job.config.pictures
+    least = 0 if job.config.pointwise else 1  # a pointwise run has tried every budget already
+    return _IMAGES if job.config.out else max(least, min(_IMAGES, len(job) // 64))
+
+
+def _pictures(
+    job: Job, tally: Tally, positions: Sequence[int], budgets: list[float]
+) -> list[Shown]:
+    attacks = [job.attacks[i] for i in tally.attacks]
+    clean = job.clean(positions, gradient=any(attack.opens_with_gradient for attack in attacks))
+    origin, shown = clean.rows.origin, []
+    broken_from = origin.new_tensor([tally.distance(tally.images[i]) for i in positions])
+    first, *others = (Sweep(job, attack.scout or attack, clean) for attack in attacks)
+    for eps in budgets:
+        x, verdict = first.afresh(eps)
+        for sweep in others:
+            other_x, other = sweep.afresh(eps)
+            wins = other.success & ~verdict.success
+            x[wins], verdict[wins] = other_x[wins], other[wins]
+        for attack in attacks:
+            # Where a scout has missed what the run is known to break, call in the full attack.
+            missed = (broken_from <= at_most(eps)) & ~verdict.success
+            if attack.scout and missed.any():
+                x[missed], verdict[missed] = Sweep(job, attack, clean.only(missed)).afresh(eps)
+        if all(attack.stops_at_boundary and not attack.scout for attack in attacks):
+            _stretch(job, clean, eps, x, verdict)
+        attacked = torch.where(verdict.valid[:, None], job.threat.render(origin, x), origin)
+        for row, position in enumerate(positions):
+            pair = _viewable(job, origin[row]), _viewable(job, attacked[row])
+            shown.append((_picture(position, eps, verdict[row : row + 1]), pair))
+    return shown
+
+
+def _stretch(job: Job, clean: Clean, eps: float, x: Tensor, verdict: Judgement) -> None:
+    """An attack for the smallest change finds the same one at every budget. Scaled up to the
+    budget, if it then still works, it shows what a change of that size looks like."""
+    short = verdict.success & (verdict.distance < 0.99 * eps)
+    if not isinstance(job.threat, Ball) or not short.any():
+        return
+    rows, factor = clean.rows[short].at(eps), eps / verdict.distance[short, None]
+    longer = job.threat.project(rows.origin, torch.lerp(rows.origin, x[short], factor), rows.eps)
+    again = verify(job.scorer, job.threat, rows, longer)
+    works = short.nonzero()[again.success, 0]
+    x[works], verdict[works] = longer[again.success], again[again.success]
+
+
+def _picture(position: int, eps: float, verdict: Judgement) -> Picture:
+    return Picture(
+        image=position,
+        eps=eps,
+        predicted=int(verdict.predicted) if verdict.answered else None,
+        confidence=float(verdict.confidence) if verdict.answered else None,
+        success=bool(verdict.success),
+        distance=float(verdict.distance) if verdict.valid else 0.0,
+    )
+
+
+def _viewable(job: Job, x: Tensor) -> Pixels:
+    unit = (x.float().cpu() - job.threat.low) / job.threat.span
+    return unit.view(job.threat.image_shape).permute(1, 2, 0).numpy()

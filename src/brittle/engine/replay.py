@@ -1,0 +1,122 @@
+"""A job's behaviour on a few images. Stored work is reused only if a replay gives the same.
+
+No digest of code could do this: a model or an attack may read any constant, file or object.
+"""
+
+import math
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from brittle.data.decode import digest
+from brittle.engine.job import Job
+from brittle.engine.records import hardware
+from brittle.engine.sweep import Sweep
+from brittle.models.preflight import sample_size
+from brittle.models.scorer import Batches
+from brittle.randomness import private_state
+
+_SCORED, _ATTACKED = 16, 4  # images at most; fewer where they are large
+# The share by which numbers may differ. Where rounding differs, a search goes its own way.
+_SAME_ROUNDING, _OTHER_ROUNDING = 1e-4, 0.03
+
+Numbers = list[float | None]  # JSON has no ∞ and no NaN
+
+
+class Replay(BaseModel):
+    hardware: str
+    clean_leads: Numbers
+    # For each attacked image and attack: the closest example, and the best lead, also in failure.
+    distances: Numbers = []
+    leads: Numbers = []
+
+    def difference(self, other: "Replay") -> str | None:
+        """What behaves otherwise, if anything does."""
+        # An accelerator's kernels need not add up in the same order twice.
+        is_exact = self.hardware == other.hardware and self.hardware.startswith("cpu")
+        tolerance = _SAME_ROUNDING if is_exact else _OTHER_ROUNDING
+        usual_lead = _mean_size(self.clean_leads)
+        if _gap(self.clean_leads, other.clean_leads) > min(tolerance, 0.01) * usual_lead:
+            return "model"
+        # How far past the goal a search happens to stop is the first thing that rounding changes.
+        ceiling = math.inf if is_exact else 0.0
+        lead_gap = _gap(self.leads, other.leads, ceiling)
+        distance_gap = _gap(self.distances, other.distances, same_known=is_exact)
+        is_same = lead_gap <= tolerance * usual_lead
+        is_same &= distance_gap <= tolerance * _mean_size(self.distances)
+        return None if is_same else "model or attack"
+
+
+def identity(job: Job) -> dict[str, Any]:
+    """What has to be the same before a replay is even tried."""
+    classes = digest(repr(job.classes.short_names).encode())
+    quirks = [finding.code for finding in job.findings]
+    given = [known.tolist() for known in (job.given.labels, job.given.targets) if known is not None]
+    return {
+        "version": version("brittle"),
+        "model": [job.model.digest(), classes, job.scorer.reading.output, *quirks],
+        "source model": job.source and job.source.model.digest(),
+        "data": [job.samples.digest(), len(job.samples.skipped)],
+        **job.settings.model_dump(mode="json"),
+        "labels or targets": digest(repr(given).encode()),
+        "keep_examples": job.config.keep_examples,
+    }
+
+
+def replay(job: Job) -> Replay:
+    job, device = _one_at_a_time(job), job.scorer.device
+    usual = sample_size(math.prod(job.scorer.shape))
+    machine = [hardware(device), torch.backends.cpu.get_cpu_capability(), torch.__version__]
+    with private_state(job.config.seed, device):
+        positions = job.samples.across_classes(min(_SCORED, 4 * usual), job.config.seed)
+        clean = job.clean(positions)
+        leads = clean.rows.goal.lead(clean.logits)
+        done = Replay(hardware=", ".join(machine), clean_leads=_storable(leads))
+        # Those that the model is surest of hold longest, and so go through most of an attack.
+        order = leads.argsort(stable=True)
+        chosen = order[clean.eligible[order]][: min(_ATTACKED, usual)].tolist()
+
+        def attack_some(rows: list[int]) -> None:
+            these, images = job.on([positions[i] for i in rows]), clean.only(torch.tensor(rows))
+            sweeps = [Sweep(these, attack, images).over(job.budgets) for attack in job.attacks]
+            done.distances += _storable(torch.stack([s.best.distance for s in sweeps], 1))
+            done.leads += _storable(torch.stack([s.furthest for s in sweeps], 1))
+
+        Batches(job.threat.images_at_once or _ATTACKED).over(chosen, attack_some)
+    return done
+
+
+def _one_at_a_time(job: Job) -> Job:
+    """So that the batch size changes no rounding and no random draw. Jitter came from batches."""
+    alone: dict[str, Any] = {"batches": Batches(1), "jitter": 0.0}
+    return replace(
+        job,
+        scorer=replace(job.scorer, **alone),
+        guide=replace(job.guide, **alone),
+        own_guide=replace(job.own_guide, **alone),
+        coarse=job.coarse and replace(job.coarse, **alone),
+        source=job.source and job.source._replace(guide=replace(job.source.guide, **alone)),
+    )
+
+
+def _storable(numbers: Tensor) -> Numbers:
+    return [number if math.isfinite(number) else None for number in numbers.flatten().tolist()]
+
+
+def _mean_size(numbers: Numbers) -> float:
+    return sum(abs(number or 0.0) for number in numbers) / max(1, len(numbers))
+
+
+def _gap(
+    stored: Numbers, fresh: Numbers, ceiling: float = math.inf, *, same_known: bool = True
+) -> float:
+    """The mean difference; infinite if the two are not known for the same images."""
+    old, new = (np.array(numbers, float).clip(max=ceiling) for numbers in (stored, fresh))
+    if old.shape != new.shape or (same_known and (np.isnan(old) != np.isnan(new)).any()):
+        return math.inf
+    return float(np.nansum(np.abs(old - new))) / max(1, len(old))

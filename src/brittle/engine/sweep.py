@@ -1,0 +1,187 @@
+"""One attack over one batch of images and all budgets, with every claim verified."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from brittle.attacks import Attack, MinimalAttack
+from brittle.attacks.oracle import Best, Oracle, Rows
+from brittle.engine.job import Clean, Job
+from brittle.engine.verifier import Judgement, classes_by_row, verify
+from brittle.runs.schema import Example, Outcome
+
+# When the verifier turns an example down, the attack runs again with these cushions.
+_CUSHIONS = (0.7, 2.5)
+
+
+class Verified(Best):
+    """Each image's closest example of one kind that the verifier has passed."""
+
+    def __init__(self, unchanged: Tensor) -> None:
+        super().__init__(unchanged)
+        self.predicted = torch.zeros_like(self.distance, dtype=torch.long)
+        self.confidence = torch.zeros_like(self.distance)
+
+    def add(self, image: Tensor, x: Tensor, verdict: Judgement, counts: Tensor) -> None:
+        wins = self.offer(image, x, verdict.distance.where(counts, torch.inf))
+        self.predicted[image[wins]] = verdict.predicted[wins]
+        self.confidence[image[wins]] = verdict.confidence[wins].to(x)
+
+    def examples(self) -> list[Example | None]:
+        columns = (self.distance.tolist(), self.predicted.tolist(), self.confidence.tolist())
+        return [
+            Example(distance=d, predicted=p, confidence=c) if d < torch.inf else None
+            for d, p, c in zip(*columns, strict=True)
+        ]
+
+
+class Sweep:
+    def __init__(self, job: Job, attack: Attack, clean: Clean) -> None:
+        """`clean` holds the images to attack, numbered from 0."""
+        self.job, self.attack, self.clean = job, attack, clean
+        self.unchanged = job.threat.unchanged(clean.rows.origin)
+        self.best = Verified(self.unchanged)
+        self.errors = None if clean.rows.goal.target is None else Verified(self.unchanged)
+        self.undecided_from = torch.full_like(clean.rows.eps, torch.inf)
+        self.furthest = torch.full_like(clean.rows.eps, -torch.inf)  # each image's best lead
+        self.columns: list[Judgement] = []
+        self._unconfirmed = torch.zeros_like(clean.rows.eps, dtype=torch.bool)
+        self._invalid = self._unconfirmed.clone()
+        self._oracle = job.oracle(clean)
+        self._once_is_enough = isinstance(attack, MinimalAttack) and not attack.uses_budget
+
+    def over(self, budgets: Sequence[float] | None) -> "Sweep":
+        """Without budgets, look for each image's smallest change."""
+        if budgets is None:
+            self._attempt(self.attack, self.clean.rows, limit=torch.inf)
+        elif self.job.config.pointwise or not self.attack.bounded:
+            self.columns = [self.afresh(eps)[1] for eps in budgets]
+        else:
+            self._worst_case(budgets)
+        return self
+
+    def _worst_case(self, budgets: Sequence[float]) -> None:
+        attack, everyone = self.attack, self.clean.rows
+        rising = everyone.eps.new_tensor([eps for eps in budgets if eps > 0])
+        if not len(rising):
+            return
+        if self._once_is_enough:
+            self._attempt(attack, everyone.at(rising[0]), limit=budgets[-1])
+            return
+        scout = attack.scout if len(rising) > 1 else None
+        # A scout need not try budgets that look far too small: the walk down covers them.
+        first = 0.7 * self._oracle.linear_distance(everyone) if scout else 0.0
+        for eps in rising:
+            todo = everyone[(self.best.distance > eps) & (eps >= first)]
+            self._attempt(scout or attack, todo.at(eps))
+        # The full attack starts just under where the scout got through, and walks down for as
+        # long as it wins. So each image pays for one failure, not for one at every budget.
+        todo = everyone
+        while scout and len(todo):
+            below = torch.searchsorted(rising, self.best.distance[todo.image]) - 1
+            todo = todo.at(rising[below])[below >= 0]
+            self._attempt(attack, todo)
+            todo = todo[self.best.distance[todo.image] <= todo.eps]
+
+    def afresh(self, eps: float) -> tuple[Tensor, Judgement]:
+        """Attack every image at `eps`, whatever smaller budgets have done."""
+        rows = self.clean.rows.at(eps)
+        if eps == 0:
+            shares = self.clean.logits.softmax(1).amax(1)
+            yes = torch.ones_like(rows.eps, dtype=torch.bool)
+            lead, label = rows.goal.lead(self.clean.logits), rows.goal.label
+            return self.unchanged, Judgement(yes, yes, ~yes, ~yes, rows.eps, label, shares, lead)
+        if not self._once_is_enough:
+            self._oracle.forget(rows.image)
+        result = self._attempt(self.attack, rows)
+        assert result is not None
+        return result
+
+    def outcomes(self) -> list[Outcome]:
+        examples = self.best.examples()
+        errors = self.errors.examples() if self.errors else [None] * len(examples)
+        undecided = self.undecided_from.tolist()
+        outcomes = [
+            Outcome(example=example, error=error, undecided_from=eps if eps < torch.inf else None)
+            for example, error, eps in zip(examples, errors, undecided, strict=True)
+        ]
+        if self.columns:
+            sizes = torch.stack([c.distance.nan_to_num(0, 0) for c in self.columns], 1).tolist()
+            classes = classes_by_row(self.columns)
+            for row, outcome in enumerate(outcomes):
+                outcome.classes, outcome.sizes = classes[row], sizes[row]
+        return outcomes
+
+    def troubles(self) -> Counter[str]:
+        """How many images each kind of trouble has touched."""
+        stands = self.best.distance.isinf()
+        marks = {
+            "unconfirmed": self._unconfirmed,
+            "invalid": self._invalid,
+            "dead_gradient": stands & (self._oracle.steepest == 0),
+            "fell_to_scores": self._oracle.fell_to_scores,
+            "not_finite": self._oracle.not_finite > 0,
+        }
+        return Counter({kind: int(touched.sum()) for kind, touched in marks.items()})
+
+    def _attempt(
+        self, attack: Attack, rows: Rows, limit: float | None = None
+    ) -> tuple[Tensor, Judgement] | None:
+        """Attack and verify. With a `limit`, minimise, and accept any distance up to it."""
+        if not len(rows):
+            return None
+        oracle = self._oracle
+        asked, not_finite = oracle.asked[rows.image], oracle.not_finite[rows.image]
+        x, verdict, refused = self._craft_and_verify(oracle, attack, rows, limit)
+        for cushion in _CUSHIONS:
+            if not refused.any():
+                break
+            oracle.forget(rows.image[refused])
+            model = self.job.own_guide
+            extra = cushion * (model.jitter + 1e-3 * model.scale)
+            strict = Oracle(model, self.job.threat, self.clean.rows, cushion=extra)
+            again = refused.nonzero()[:, 0]
+            retried = self._craft_and_verify(strict, attack, rows[again], limit)
+            x[again], verdict[again], refused[again] = retried
+        self._unconfirmed[rows.image[refused]] = True
+        self._invalid[rows.image[~verdict.valid]] = True
+        # An attack that met mostly NaN has not shown that the image holds.
+        silent = oracle.not_finite[rows.image] - not_finite + ~verdict.answered
+        is_broken = verdict.success & (verdict.distance <= self.job.threat.allowance(rows.eps))
+        undecided = (2 * silent > oracle.asked[rows.image] - asked + 1) & ~is_broken
+        since = rows.eps.clamp_min(torch.finfo(torch.float32).tiny).where(undecided, torch.inf)
+        self.undecided_from.scatter_reduce_(0, rows.image, since, "amin")
+        return x, verdict
+
+    def _craft_and_verify(
+        self, oracle: Oracle[Any], attack: Attack, rows: Rows, limit: float | None
+    ) -> tuple[Tensor, Judgement, Tensor]:
+        """The points, their verdicts, and which of them the attack wrongly took for successes."""
+        if limit is None:
+            x = attack.craft(oracle, rows)
+            rows = rows if attack.bounded else rows.at(torch.inf)
+        else:
+            assert isinstance(attack, MinimalAttack)
+            attack.minimise(oracle, rows)
+            rows = rows.at(limit)
+            x = oracle.outcome(rows)
+        verdict = self._verify(rows, x)
+        if self.errors:
+            # On the way to the target, the attack may have passed through a third class.
+            distance = oracle.errors.distance[rows.image]
+            nearer = distance < 0.9999 * self.errors.distance[rows.image]
+            passed = rows[nearer & (distance <= self.job.threat.allowance(rows.eps))]
+            if len(passed):
+                self._verify(passed, oracle.errors.x[passed.image])
+        return x, verdict, oracle.broken(rows) & ~verdict.success
+
+    def _verify(self, rows: Rows, x: Tensor) -> Judgement:
+        verdict = verify(self.job.scorer, self.job.threat, rows, x)
+        self.best.add(rows.image, x, verdict, verdict.success)
+        self.furthest[rows.image] = self.furthest[rows.image].fmax(verdict.lead.to(x.dtype))
+        if self.errors:
+            self.errors.add(rows.image, x, verdict, verdict.error)
+        return verdict

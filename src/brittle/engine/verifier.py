@@ -1,0 +1,62 @@
+"""The check on every example. It trusts nothing that an attack says, and asks the judge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from brittle.attacks.oracle import Rows
+from brittle.goals import Goal
+from brittle.models.scorer import Scorer
+from brittle.rows import Rowwise
+from brittle.threats import Threat
+
+# A random model is fooled if this many of its fresh draws are. A coin toss would pass 1 time in 40.
+DRAWS, DRAWS_NEEDED = 32, 22
+
+
+@dataclass
+class Judgement(Rowwise):
+    valid: Tensor  # finite, inside the budget and inside the range
+    answered: Tensor  # the logits are finite
+    success: Tensor  # valid, and the goal is met
+    error: Tensor  # valid, and the class is wrong
+    distance: Tensor
+    predicted: Tensor
+    confidence: Tensor
+    lead: Tensor  # how far past the goal the scores are; negative if short of it
+
+
+def verify(judge: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Judgement:
+    x = threat.render(rows.origin, parameters)
+    distance = threat.measure(rows.origin, parameters)
+    valid = threat.in_range(x) & (distance <= threat.allowance(rows.eps))
+    x = torch.where(valid[:, None], x, rows.origin)
+    one_draw = replace(judge, draws=1)
+    draws = [one_draw.logits(x) for _ in range(DRAWS if judge.draws > 1 else 1)]
+
+    def is_met(goal: Goal) -> Tensor:
+        clear = torch.stack([goal.lead(logits) > judge.margin(logits) for logits in draws])
+        return valid & (clear.sum(0) >= min(DRAWS_NEEDED, len(draws)))
+
+    error, shares = is_met(rows.goal.untargeted()), torch.stack(draws).softmax(2).mean(0)
+    # A wrong class that leads by less than the margin is not yet a verdict.
+    rival = rows.goal.untargeted().others(shares.nan_to_num()).argmax(1)
+    predicted = torch.where(error, rival, rows.goal.label)
+    return Judgement(
+        valid,
+        answered=torch.stack([*map(judge.margin, draws)]).isfinite().all(0),
+        success=error if rows.goal.target is None else is_met(rows.goal),
+        error=error,
+        distance=torch.where(valid, distance.minimum(rows.eps), distance),
+        predicted=predicted,
+        confidence=shares.gather(1, predicted[:, None])[:, 0],
+        lead=rows.goal.lead(torch.stack(draws).mean(0)),
+    )
+
+
+def classes_by_row(columns: Sequence[Judgement]) -> list[list[int | None]]:
+    """Each row's class in each of these verdicts; None where the model gave no finite answer."""
+    table = torch.stack([column.predicted.where(column.answered, -1) for column in columns], 1)
+    return [[index if index >= 0 else None for index in row] for row in table.tolist()]

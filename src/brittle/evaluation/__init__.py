@@ -1,1 +1,0 @@
-"""Running attacks over a data set, and deciding what they have shown."""

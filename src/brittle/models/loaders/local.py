@@ -1,0 +1,70 @@
+"""Users' own models: an exported graph, or a pickle."""
+
+import sys
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from brittle.errors import BrittleError, gist
+from brittle.models.loaders.weight_files import read_file, refuse_lfs_pointer
+
+
+def load_pickle(path: Path, allow_pickle: bool) -> nn.Module:
+    sys.path.insert(0, folder := str(path.resolve().parent))  # its classes are defined somewhere
+    try:
+        net = read_file(path, allow_pickle)
+    finally:
+        sys.path.remove(folder)
+    if not isinstance(net, nn.Module):
+        raise BrittleError(
+            f"{path} holds weights but no architecture. Give FILE.py:FACTORY as the MODEL, "
+            f"with --weights {path}."
+        )
+    return net
+
+
+class Exported(nn.Module):
+    """A `torch.export` graph, taking any number of images whatever it was exported for."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        refuse_lfs_pointer(path)
+        try:
+            program = torch.export.load(path)
+        except Exception as error:
+            raise BrittleError(
+                f"Cannot load {path} ({gist(error)}). Export it again with this version of torch."
+            ) from None
+        inputs = program.graph_signature.user_inputs
+        count, *shape = next(n for n in program.graph.nodes if n.name in inputs).meta["val"].shape
+        self.graph = program.module()
+        self.shape = tuple(shape) if all(isinstance(side, int) for side in shape) else None
+        self.fewest = self.most = count
+        if not isinstance(count, int):
+            allowed = program.range_constraints[count.node.expr]
+            self.fewest, self.most = int(allowed.lower), int(min(allowed.upper, 2**20))
+        if any(_is_training_step(node) for node in program.graph.nodes):
+            raise BrittleError(
+                f"{path} was exported in train mode, which cannot be undone. "
+                "Call model.eval() before torch.export.export."
+            )
+
+    def train(self, mode: bool = True) -> Self:
+        return self
+
+    def forward(self, x: Tensor) -> Any:
+        if len(x) > self.most:
+            parts = [self.forward(part) for part in x.split(self.most)]
+            return torch.utils._pytree.tree_map(lambda *pieces: torch.cat(pieces), *parts)
+        padding = x.detach()[:1].expand(max(0, self.fewest - len(x)), *x.shape[1:])
+        return tree_map_only(Tensor, lambda t: t[: len(x)], self.graph(torch.cat([x, padding])))
+
+
+def _is_training_step(node: torch.fx.Node) -> bool:
+    name = str(node.target)
+    if name.startswith("aten.dropout"):
+        return bool(node.args[1] and node.args[2])
+    return name.startswith("aten.batch_norm") and node.args[3] is not None and bool(node.args[5])

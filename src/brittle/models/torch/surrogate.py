@@ -1,0 +1,126 @@
+"""Gradients that see past flat spots, while the forward pass stays exactly the model's own.
+
+A ReLU that is off, a saturated tanh and a rounding step all report a slope of zero, however
+little it would take to change their output. Inside `Surrogate`, they report the slope of a
+blurred version instead. Nothing in the model is edited: the calls are caught as they are made.
+"""
+
+from collections.abc import Callable, Sized
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from brittle.models.outputs import call_name
+
+_RAMPS = {"relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus"}
+_SATURATING = {"tanh", "sigmoid", "hardtanh", "hardsigmoid", "softsign", "clamp", "clip"}
+_STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
+_FIRST_LAYERS = {"conv2d", "convolution", "linear"}
+
+Call = Callable[[Tensor], Tensor]
+
+
+class _Rerouted(torch.autograd.Function):
+    """A call's own value, with a slope of our choosing."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, call: Call, slope: Tensor | float) -> Tensor:
+        ctx.slope = slope
+        value = call(z)
+        if value is z:
+            ctx.mark_dirty(z)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * ctx.slope, None, None
+
+
+class Surrogate(TorchFunctionMode):
+    """Pass gradients through rounding, and blur activations by a share of their typical size.
+
+    `blur` has one value per image. With `bridge`, the pixels, the model is taken to cut the
+    graph before its first layer (JPEG, a median filter, a cast to integers), and that layer's
+    input is tied straight to them. With `switch_on`, a `no_grad` inside the model is overruled.
+    """
+
+    def __init__(self, blur: Tensor | None, bridge: Tensor | None, switch_on: bool) -> None:
+        super().__init__()
+        self.blur, self.bridge, self.switch_on = blur, bridge, switch_on
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        # The calls that switch gradients off and on come through here too, with no tensor.
+        if self.switch_on and args and isinstance(args[0], Tensor | list | tuple):
+            with torch.enable_grad():
+                return self._run(func, args, kwargs or {})
+        return self._run(func, args, kwargs or {})
+
+    def _run(self, func: Any, args: Any, options: dict[str, Any]) -> Any:
+        z = args[0] if args else None
+        if not isinstance(z, Tensor) or not z.is_floating_point() or not torch.is_grad_enabled():
+            return func(*args, **options)
+
+        def call(z: Tensor) -> Any:
+            return func(z, *args[1:], **options)
+
+        name = call_name(func)
+        if self.bridge is not None and name in _FIRST_LAYERS and z.numel() == self.bridge.numel():
+            tie, self.bridge = (self.bridge - self.bridge.detach()).reshape(z.shape), None
+            return call(z + tie.to(z.dtype))
+        if not z.requires_grad:
+            return call(z)
+        if name in _STAIRS:
+            return _Rerouted.apply(z, call, 1.0)
+        if self.blur is None or not _is_activation(name, z, len(self.blur)):
+            return call(z)
+        with torch.no_grad():
+            slope = _blurred_slope(name, call, z.detach(), self.blur)
+        return _Rerouted.apply(z, call, slope)
+
+
+def _blurred_slope(name: str, call: Call, z: Tensor, blur: Tensor) -> Tensor:
+    """Its tails fall off slowly, so even a unit that is far from switching has some say."""
+    typical = z.abs().mean(tuple(range(1, z.dim())), keepdim=True)
+    width = (typical * blur.view_as(typical)).clamp_min(1e-4).to(z.dtype)
+    if name == "relu":
+        return (z / z.abs().add_(width)).add_(1).mul_(0.5)
+
+    def secant(reach: Tensor) -> Tensor:
+        return (call(z + reach) - call(z - reach)) / (2 * reach)
+
+    return torch.lerp(secant(8 * width), secant(2 * width), 0.6)
+
+
+class Activations(TorchFunctionMode):
+    """Watches a gradient pass for the kinds of activation that `Surrogate` would blur."""
+
+    def __init__(self, saved: Sized) -> None:
+        """`saved` grows whenever the pass keeps a tensor for its way back."""
+        super().__init__()
+        self.saved, self.rows = saved, 0
+        self.kinds: set[str] = set()
+        # Under checkpointing they keep nothing, and run again later, where no blur reaches them.
+        self.are_recomputed = False
+
+    def in_batch_of(self, rows: int) -> "Activations":
+        self.rows = rows
+        return self
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        before, name = len(self.saved), call_name(func)
+        result = func(*args, **(kwargs or {}))
+        if _is_activation(name, result, self.rows) and result.requires_grad:
+            self.kinds.add("saturating" if name in _SATURATING else "ramp")
+            self.are_recomputed |= len(self.saved) == before
+        return result
+
+
+def _is_activation(name: str, z: Any, rows: int) -> bool:
+    is_named_so = name == "relu" or name in _RAMPS or name in _SATURATING
+    return is_named_so and isinstance(z, Tensor) and z.dim() >= 2 and len(z) == rows

@@ -1,0 +1,135 @@
+"""Runs side by side, image by image."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import and_
+
+from brittle.errors import BrittleError
+from brittle.runs.curves import Tally
+from brittle.runs.intervals import paired_interval
+from brittle.runs.schema import PER_IMAGE, Run
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A run against the first one, at one budget."""
+
+    run: str
+    eps: float
+    before: int
+    gained: int  # images that only this run gets right
+    lost: int  # images that only the first run gets right
+    total: int
+
+    @property
+    def after(self) -> int:
+        return self.before + self.gained - self.lost
+
+    @property
+    def change(self) -> float:
+        return (self.gained - self.lost) / self.total
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return paired_interval(self.gained, self.lost, self.total)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    names: list[str]
+    runs: list[Run]
+    budgets: list[float]
+    differences: list[Difference]
+    notes: list[str]
+
+
+def compare_runs(
+    names: Sequence[str], runs: Sequence[Run], budgets: Sequence[float] | None = None
+) -> Comparison:
+    if len(runs) < 2:
+        raise BrittleError("A comparison needs at least two runs, the reference first.")
+    for name, run in zip(names, runs, strict=True):
+        _require_comparable(names[0], runs[0], name, run)
+    shared = _shared_budgets(runs, budgets)
+    differences = []
+    for eps in shared:
+        before = Tally.of(runs[0]).correct(eps)
+        for name, run in zip(names[1:], runs[1:], strict=True):
+            after = map(and_, Tally.of(run).correct(eps), _same_truth(runs[0], run))
+            pairs = list(zip(before, after, strict=True))
+            gained, lost = pairs.count((False, True)), pairs.count((True, False))
+            differences.append(Difference(name, eps, sum(before), gained, lost, len(pairs)))
+    notes = [
+        str(finding.about(name))
+        for name, run in zip(names, runs, strict=True)
+        for finding in run.findings
+    ]
+    if attacks_differ(runs):
+        notes.insert(0, "The runs used different attacks, which may explain a difference.")
+    if not runs[0].data.labelled:
+        notes.append(f"There are no labels, so the clean answers of {names[0]} count as right.")
+    return Comparison(list(names), list(runs), shared, differences, notes)
+
+
+def attacks_differ(runs: Sequence[Run]) -> bool:
+    return len({(repr(run.settings.attacks), run.settings.source) for run in runs}) > 1
+
+
+def was_measured(run: Run, eps: float) -> bool:
+    budgets = run.settings.eps
+    if budgets is None or eps == 0:
+        return True
+    return any(math.isclose(eps, budget, rel_tol=1e-6) for budget in budgets)
+
+
+def _same_truth(first: Run, run: Run) -> list[bool]:
+    """Without labels each run is right by its own lights, so the first one's have to decide."""
+    if first.data.labelled:
+        return [True] * len(run.images)
+    pairs = zip(first.images, run.images, strict=True)
+    return [first.model.classes[a.label] == run.model.classes[b.label] for a, b in pairs]
+
+
+def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> None:
+    if run.kind != "evaluate":
+        raise BrittleError(f"{name} is from `brittle {run.kind}`. Compare runs of `evaluate`.")
+    if run.data.digest != first.data.digest:
+        raise BrittleError(
+            f"{first_name} and {name} are on different images or labels ({len(first.images)} from "
+            f"{first.data.name}, {len(run.images)} from {run.data.name}). Evaluate both models on "
+            "the same DATA, with the same --limit."
+        )
+    for aspect, theirs in _threat(run).items():
+        if theirs != (ours := _threat(first)[aspect]):
+            raise BrittleError(
+                f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.40} "
+                f"in one and {theirs!s:.40} in the other. Evaluate both with the same settings."
+            )
+
+
+def _threat(run: Run) -> dict[str, object]:
+    settings = run.settings
+    return {
+        "norm": settings.norm,
+        "pixel range": list(settings.bounds),
+        "target": settings.target,
+        "reject class": run.reject_name,
+        "list of targets": settings.target == PER_IMAGE and [i.target for i in run.images],
+        "kind of curve": "pointwise" if Tally.of(run).pointwise else "worst case",
+        "meaning of ε": "a budget" if any(a.bounded for a in settings.attacks) else "a step size",
+        # Only in L∞ does a budget mean the same at another resolution.
+        "input shape": None if settings.norm == "linf" else run.model.input_shape,
+    }
+
+
+def _shared_budgets(runs: Sequence[Run], asked: Sequence[float] | None) -> list[float]:
+    widest = max(runs, key=lambda run: (run.settings.eps is not None, run.curve[-1].eps))
+    offered = asked or sorted({0.0, *(point.eps for point in widest.curve)})
+    shared = [eps for eps in offered if all(was_measured(run, eps) for run in runs)]
+    if (asked and len(shared) < len(asked)) or (not any(shared) and any(offered)):
+        raise BrittleError(
+            "The runs were not all attacked at the same budgets. Evaluate them with the same "
+            "--eps, or with none to get whole curves."
+        )
+    return shared

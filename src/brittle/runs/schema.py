@@ -1,0 +1,203 @@
+"""The contents of result.json; docs/formats.md describes them. JSON has no ∞: that is `null`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from brittle.runs.wording import Wording, norm_wording, patch_wording
+
+FORMAT = 1
+PER_IMAGE = "one per image"  # as a run's target
+
+Kind = Literal["evaluate", "attack", "patch"]
+Status = Literal["pass", "fail", "undecided", "refused"]
+
+
+class Point(BaseModel):
+    eps: float
+    correct: int
+    total: int
+    hits: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    eligible: int | None = Field(default=None, exclude_if=lambda count: count is None)
+
+
+class Example(BaseModel):
+    """A changed image, as the verifier saw it."""
+
+    distance: float
+    predicted: int
+    confidence: float
+
+
+class Outcome(BaseModel):
+    """What one attack did to one image."""
+
+    example: Example | None = None  # the closest one that meets the goal
+    error: Example | None = None  # in a targeted run, the closest one with any wrong class
+    undecided_from: float | None = None  # the budget from which the model answered NaN
+    # In a pointwise run, for each budget: the class (null for NaN) and the distance reached.
+    classes: list[int | None] | None = None
+    sizes: list[float] | None = None
+
+
+class SavedFile(Example):
+    # Both relative to the run folder.
+    path: str
+    original: str
+
+
+class ImageRecord(BaseModel):
+    name: str
+    digest: str
+    label: int
+    predicted: int | None  # null if the model's output on the clean image was not finite
+    confidence: float | None
+    target: int | None = None
+    outcomes: list[Outcome] = []  # one per attack; empty if the image was not attacked
+    file: SavedFile | None = None
+
+    @property
+    def is_right(self) -> bool:
+        return self.predicted == self.label
+
+    @property
+    def is_eligible(self) -> bool:
+        return self.is_right and self.target != self.label
+
+
+class AttackInfo(BaseModel):
+    label: str
+    settings: dict[str, str] = {}
+    bounded: bool = True
+    weak: bool = False
+    custom: bool = False  # a user's own
+
+
+class Series(BaseModel):
+    """One attack's own curve."""
+
+    attack: str
+    curve: list[Point]
+    sizes: list[float] | None = None  # the median distance reached at each budget
+
+
+class Settings(BaseModel):
+    norm: str
+    bounds: tuple[float, float]
+    eps: list[float] | None  # null when each image's smallest perturbation was sought
+    attacks: list[AttackInfo]
+    target: str | None = None
+    effort: str = "standard"
+    seed: int = 0
+    pointwise: bool = False
+    source: str | None = None  # the model that examples were crafted on, if another one
+    mixed_precision: bool = False
+    save_images: bool = False
+    reject_class: int | None = None  # the class that means "no answer", and is no error
+
+
+class ModelInfo(BaseModel):
+    name: str
+    digest: str
+    classes: list[str]
+    input_shape: list[int]
+    # The MODEL string and options that load it again; null for a module passed in Python.
+    recipe: dict[str, Any] | None = None
+    output: str | None = None  # which of several outputs holds the scores
+
+
+class DataInfo(BaseModel):
+    name: str
+    digest: str
+    labelled: bool
+    path: str | None = None
+    skipped: list[str] = []
+    is_training_part: bool = False  # by the data's own split
+
+
+class Finding(BaseModel):
+    code: str
+    message: str
+    advice: str
+    blocks_gate: bool = True
+
+    def about(self, name: str) -> "Finding":
+        return self.model_copy(update={"message": f"{name}: {self.message}"})
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.advice}"
+
+
+class Verdict(BaseModel):
+    """A gate's answer. It is true only for a pass."""
+
+    status: Status
+    message: str
+    accepted: list[str] = []  # the doubts that would otherwise have stopped it
+
+    def __bool__(self) -> bool:
+        return self.status == "pass"
+
+
+class Picture(BaseModel):
+    """A gallery image at one budget. Its pixels are in gallery.npz."""
+
+    image: int
+    eps: float
+    predicted: int | None
+    confidence: float | None
+    success: bool
+    distance: float
+
+
+class Summary(BaseModel):
+    median_distance: float | None  # over images that were attacked; null if most held
+    area: float | None  # under the curve; null if it never reaches zero
+
+
+class Provenance(BaseModel):
+    command: str
+    finished: str
+    versions: dict[str, str]
+    device: str
+    workers: int = 1
+    seconds: float
+    model_seconds: float
+    forwards: int
+    backwards: int
+
+
+class Run(BaseModel):
+    format: int = FORMAT
+    kind: Kind = "evaluate"
+    curve: list[Point]
+    summary: Summary | None = None
+    findings: list[Finding] = []
+    notes: list[str] = []
+    gates: list[Verdict] = []
+    accepted: list[str] = []  # the findings that may not stop a gate
+    settings: Settings
+    words: Wording | None = None
+    model: ModelInfo
+    data: DataInfo
+    provenance: Provenance
+    series: list[Series]
+    control: Series | None = None
+    repeats: int = 1  # records per image: a patch is placed on each several times
+    gallery: list[Picture] = []
+    images: list[ImageRecord]
+
+    @property
+    def reject_name(self) -> str | None:
+        index = self.settings.reject_class
+        return None if index is None else self.model.classes[index]
+
+    @property
+    def wording(self) -> Wording:
+        """Release 0.1.0 stored none, and had only these."""
+        if self.words:
+            return self.words
+        if self.kind == "patch":
+            return patch_wording(self.settings.attacks[0].settings["shape"])
+        shape = None if self.kind == "attack" else self.model.input_shape
+        return norm_wording(self.settings.norm, self.settings.bounds, shape)

@@ -1,0 +1,91 @@
+"""The run folder's files."""
+
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+from safetensors.numpy import load_file
+
+from brittle.errors import BrittleError, gist
+from brittle.files import UNFINISHED, write_whole
+from brittle.runs.schema import FORMAT, Run
+
+RESULT = "result.json"
+REPORT = "report.html"
+GALLERY = "gallery.npz"
+PATCH = "patch.png"
+EXAMPLES = "examples"
+
+Pixels = NDArray[np.floating[Any]]  # height × width × channels, from 0 to 1
+
+
+def write_run(folder: Path, run: Run) -> None:
+    write_whole(folder / RESULT, run.model_dump_json(indent=1))
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / RESULT
+    if not path.is_file():
+        raise BrittleError(
+            f"The run in {folder} is unfinished. Run the same command again to resume it."
+            if (folder / UNFINISHED).is_dir()
+            else f"{folder} is not a run folder: it has no {RESULT}. Give the --out of a run."
+        )
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise BrittleError(f"{path} is from a newer brittle. Upgrade to open it.")
+        return Run.model_validate(stored)
+    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
+        raise BrittleError(
+            f"{path} is damaged or is not brittle's ({gist(error)}). Use another folder."
+        ) from None
+
+
+def read_examples(folder: Path, count: int) -> NDArray[Any]:
+    whole, filled = None, 0
+    for path in sorted((folder / EXAMPLES).glob("*.safetensors")):
+        batch = load_file(path)["images"]
+        whole = np.empty((count, *batch.shape[1:]), batch.dtype) if whole is None else whole
+        whole[filled : filled + len(batch)] = batch
+        filled += len(batch)
+    if whole is None or filled < count:
+        raise BrittleError(f"{folder} does not hold the examples. Evaluate with --keep-examples.")
+    return whole
+
+
+def write_gallery(
+    folder: Path, images: Sequence[int], pairs: Sequence[tuple[Pixels, Pixels]]
+) -> None:
+    """Store (original, attacked) for each `Run.gallery` entry; `images` are their image numbers.
+
+    The change is kept apart and scaled, because it is often smaller than one 8-bit level.
+    """
+    arrays: dict[str, Any] = {}
+    for number, (image, (original, attacked)) in enumerate(zip(images, pairs, strict=True)):
+        change = attacked - original
+        scale = float(np.abs(change).max()) / 127 or 1.0
+        arrays[f"original_{image}"] = (original * 255).round().astype(np.uint8)
+        arrays[f"change_{number}"] = (change / scale).round().astype(np.int8)
+        arrays[f"scale_{number}"] = np.float32(scale)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, **arrays)
+    write_whole(folder / GALLERY, buffer.getvalue())
+
+
+def read_gallery(folder: Path, run: Run) -> list[tuple[Pixels, Pixels]]:
+    """(original, attacked) for each entry of `run.gallery`; nothing if the file is gone."""
+    if not (folder / GALLERY).is_file():
+        return []
+    pairs = []
+    with np.load(folder / GALLERY) as arrays:
+        for number, picture in enumerate(run.gallery):
+            original = arrays[f"original_{picture.image}"] / np.float32(255)
+            change = arrays[f"change_{number}"] * arrays[f"scale_{number}"]
+            pairs.append((original, (original + change).clip(0, 1)))
+    return pairs

@@ -1,0 +1,1 @@
+"""One file per norm, on the geometry in `ball`."""
