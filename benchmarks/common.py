@@ -26,7 +26,7 @@ def load(options):
     model = brittle.load_model(options.model)
     samples = open_data(options.data).limited(options.limit, 0)
     samples = samples.take(range(min(len(samples), options.first or len(samples))))
-    device = model.placement()[0]
+    device = model.home()
     x = samples.pixels(model.preprocessing, (0, 1)).contiguous().to(device)
     labels, _ = map_labels(samples, Classes(model(x[:1]).shape[1], model.classes))
     return model, x, torch.tensor(labels, device=device)

@@ -7,15 +7,14 @@ from art.estimators.classification import PyTorchClassifier
 from common import parser, timed
 
 import brittle
-from brittle.attacks.patch import PatchTraining, blank, place
+from brittle.attacks.patch import UniversalPatch
 from brittle.data.labels import Classes, map_labels
 from brittle.data.sources import open_parts
-from brittle.models.preflight import examine
-from brittle.models.torch.model import borrowed
+from brittle.models.preflight import Trial
 from brittle.progress import Reporter
-from brittle.threats import make_ball
+from brittle.threats.patch import Patch, blank
 
-AREA, BOX = 0.1, make_ball("l0")
+AREA = 0.1
 
 
 def others(model, samples, target):
@@ -30,9 +29,12 @@ def with_brittle(model, x, target, steps):
     def batch(step, count):
         return x[order[torch.arange(step * count, (step + 1) * count) % len(x)]].flatten(1)
 
-    with borrowed(model):
-        fast = examine(model, x[:2]).fast
-        return PatchTraining(AREA, "round", steps).run(fast, BOX, target, batch, 0, lambda _: None)
+    threat = Patch("round").within((0, 1), x.shape[1:])
+    with model.borrowed():
+        guide = model.examine(Trial(x[:2])).guide
+        return UniversalPatch(AREA, "round", steps).train(
+            guide, threat, target, batch, 0, lambda _: None
+        )
 
 
 def with_art(model, x, target, steps):
@@ -58,7 +60,9 @@ def with_art(model, x, target, steps):
 
 def hit_rate(model, patch, x, target):
     keys, area = torch.arange(len(x), dtype=torch.int32), torch.full((len(x),), AREA)
-    placed = torch.cat([place(patch, x, area, keys + shift, BOX) for shift in (10**6, 10**7)])
+    threat, flat = Patch("round").within((0, 1), x.shape[1:]).showing(patch), x.flatten(1)
+    places = [threat.random(flat, area, keys + shift) for shift in (10**6, 10**7)]
+    placed = torch.cat([threat.render(flat, place).view_as(x) for place in places])
     with torch.no_grad():
         return (
             torch.cat([model(part).argmax(1) == target for part in placed.split(16)]).float().mean()

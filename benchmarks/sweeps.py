@@ -21,7 +21,7 @@ def with_torchattacks(model, steps, eps):
 def with_foolbox(model, steps, eps):
     attack = foolbox.attacks.LinfPGD(rel_stepsize=0.25, steps=steps, random_start=True)
     attack = foolbox.attacks.FGSM() if steps == 1 else attack
-    wrapped = foolbox.PyTorchModel(model, (0, 1), model.placement()[0])
+    wrapped = foolbox.PyTorchModel(model, (0, 1), model.home())
     return lambda x, y: attack.run(wrapped, x, y, epsilon=eps)
 
 

@@ -9,7 +9,10 @@ from torch.nn import functional as F
 
 import brittle
 from brittle import BrittleError
-from brittle.attacks import APGD, BY_NAME, PGD, Square
+from brittle.attacks import APGD, BY_NAME, PGD, Oracle, Rows, Square
+from brittle.goals import Goal
+from brittle.models.preflight import Trial
+from brittle.threats import make_ball
 
 BOUNDED = [
     *(
@@ -162,13 +165,37 @@ def test_restarts_never_lose_an_image(digits):
     assert thrice.passes > once.passes
 
 
-@pytest.mark.parametrize("name", BY_NAME)
-def test_a_zero_budget_changes_no_bit(linear, name):
-    norm = BY_NAME[name].norms[0]
-    attack = Square(steps=3) if name == "square" else name
-    assert torch.equal(
-        brittle.attack(linear.model, *linear.data, norm=norm, eps=0, attack=attack), linear.x
-    )
+def straight_from(name, norm, problem, eps):
+    """What the attack itself returns, before anything outside it can clamp or mend it."""
+    attack = Square(steps=30) if name == "square" else BY_NAME[name]()
+    guide = brittle.load_model(problem.model).examine(Trial(problem.x)).guide
+    rows = Rows.of(problem.x.flatten(1), Goal(problem.y), seed=0).at(eps)
+    oracle = Oracle(guide, make_ball(norm, shape=problem.x.shape[1:]), rows)
+    return attack.craft(oracle, rows).view_as(problem.x)
+
+
+EVERY_PAIRING = [(name, norm) for name, family in BY_NAME.items() for norm in family.norms]
+
+
+@pytest.mark.parametrize(("name", "norm"), EVERY_PAIRING)
+def test_a_zero_budget_changes_no_bit(linear, name, norm):
+    assert torch.equal(straight_from(name, norm, linear, 0.0), linear.x)
+
+
+@pytest.mark.parametrize(
+    ("name", "norm"), [pair for pair in EVERY_PAIRING if pair[0] != "gradient"]
+)
+def test_an_attack_keeps_to_the_budget_and_the_range_by_itself(linear, name, norm):
+    eps = linear.exact(norm) * torch.linspace(0.3, 6, len(linear.x))
+    x = straight_from(name, norm, linear, eps.ceil() if norm == "l0" else eps)
+    assert (size(x - linear.x, norm) <= (eps.ceil() if norm == "l0" else eps * (1 + 1e-4))).all()
+    assert 0 <= x.min() <= x.max() <= 1
+    assert not torch.equal(x, linear.x)
+
+
+def test_crafting_at_zero_changes_no_bit_of_any_dtype(linear):
+    x = linear.x.double() + 1e-12
+    assert torch.equal(brittle.attack(linear.model, x, linear.y, eps=0), x)
 
 
 def test_auto_sees_past_a_unit_that_is_switched_off():

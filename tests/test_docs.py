@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import write_colours
 
+import brittle
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -62,8 +64,15 @@ def test_the_transfer_learning_study(resnet, tmp_path, monkeypatch, capsys):
     options = ["--model", resnet, "--size", 32, "--target", "blue", "--out", tmp_path / "out"]
     run_example("transfer_learning.py", data, *options, monkeypatch=monkeypatch)
     table = capsys.readouterr().out
-    clean, attacked = (int(re.search(rf"\| {eps} \| (\d) ", table)[1]) for eps in ("0", "0.0157"))
-    assert clean > attacked and "| blue |" in table
+    columns = [{}, {"attack": "noise"}, {"target": "blue"}, {"target": "least-likely"}]
+    for eps in (0, 4 / 255, 0.3):
+        printed = re.search(rf"^\| {eps:.3g} \|(.*)", table, re.MULTILINE)[1].split("|")
+        for cell, column in zip(printed, columns, strict=False):
+            settings = {"attack": "fgsm", "eps": eps, "pointwise": True} | column
+            (point,) = brittle.evaluate(tmp_path / "out/model", data, **settings).curve
+            hits = "" if point.hits is None else f" ({point.hits}/{point.eligible} hit)"
+            assert cell.strip() == f"{point.correct}{hits}"
+    assert "| 0 | 4 | 4 |" in table and "| 0.0157 | 0 | 4 |" in table and "| blue |" in table
     assert (tmp_path / "out/accuracy.png").exists()
 
 

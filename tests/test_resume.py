@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 
 import pytest
 import torch
@@ -128,27 +129,27 @@ def test_out_of_memory_halves_the_batch(digits, error):
     assert torch.equal(roomy.distances, tight.distances)
 
 
-def test_no_more_than_a_few_batches_are_read_at_once(linear):
-    class Watched(torch.utils.data.Dataset):
-        in_a_row = most = 0
+def test_no_more_than_a_few_batches_are_held_at_once(linear):
+    held, most_held, reads_between_passes = weakref.WeakValueDictionary(), [0], [0]
 
+    class Watched(torch.utils.data.Dataset):
         def __len__(self):
             return 600
 
         def __getitem__(self, index):
-            self.in_a_row += 1
-            return linear.x[index % 12], linear.y[index % 12]
+            held[index] = image = linear.x[index % 12].clone()
+            most_held.append(len(held))
+            reads_between_passes[-1] += 1
+            return image, linear.y[index % 12]
 
-    def note(x):
-        data.most, data.in_a_row = max(data.most, data.in_a_row % 1200), 0
-        return x
-
-    data = Watched()
-    brittle.evaluate(Wrapped(linear.model, note), data, eps=0.3, attack="fgsm", batch_size=10)
-    assert 0 < data.most <= 40
+    model = Wrapped(linear.model, lambda x: reads_between_passes.append(0) or x)
+    brittle.evaluate(model, Watched(), eps=0.3, attack="fgsm", batch_size=10)
+    # Before the first pass every image is checked, and let go again.
+    assert max(most_held) <= 64
+    assert 0 < max(reads_between_passes[1:]) <= 40
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, program=("-m", "brittle")):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     loopback = [
         "--rdzv-backend",
@@ -159,7 +160,7 @@ def torchrun(*arguments):
         "127.0.0.1",
     ]
     return subprocess.Popen(
-        [*launcher, *loopback, "-m", "brittle", *map(str, arguments)],
+        [*launcher, *loopback, *program, *map(str, arguments)],
         env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -199,6 +200,27 @@ def test_workers_share_a_run_and_survive_a_kill(digits, digits_file, cli, tmp_pa
     assert "Resuming" in output and output.count("Report:") == 1
     assert verdicts(shared) == verdicts(tmp_path / "alone")
     assert brittle.load(shared).run.provenance.workers == 2
+
+
+ONE_RANK_EVALUATES = """
+import sys, torch, brittle
+torch.distributed.init_process_group("gloo")
+if torch.distributed.get_rank() == 0:
+    brittle.evaluate(sys.argv[1], sys.argv[2], eps=0.1, attack="fgsm", limit=20, out=sys.argv[3])
+total = torch.ones(1)
+torch.distributed.all_reduce(total)
+assert total == 2
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_one_rank_of_a_users_own_job_waits_for_no_other(digits, digits_file, tmp_path):
+    (script := tmp_path / "job.py").write_text(ONE_RANK_EVALUATES)
+    launched = torchrun(digits.folder, digits_file, tmp_path / "run", program=[script])
+    output, _ = launched.communicate(timeout=120)
+    assert launched.returncode == 0, output
+    run = brittle.load(tmp_path / "run").run
+    assert len(run.images) == 20 and run.provenance.workers == 1
 
 
 def test_two_workers_train_one_model(digits_file, tmp_path):

@@ -166,6 +166,24 @@ def test_a_patch_beats_a_random_one_on_held_out_images(colours, cli, tmp_path, s
     assert not {image.digest for image in run.images} & brittle.load_model(colours.model).trained_on
 
 
+def test_a_patch_is_measured_by_the_area_that_it_covers(colours, tmp_path):
+    result = brittle.patch(
+        colours.model, colours.data, target="red", area=0.25, steps=60, out=tmp_path
+    )
+    hit = result.distances[(result.distances > 0) & result.distances.isfinite()]
+    assert len(hit) and hit.min() > 0.05 and hit.max() <= 0.375
+
+
+def test_a_patch_that_covers_more_than_it_should_counts_for_nothing(colours, tmp_path, monkeypatch):
+    from brittle.threats.patch import Patch
+
+    honest = Patch.random
+    monkeypatch.setattr(Patch, "random", lambda self, x, eps, keys: honest(self, x, 3 * eps, keys))
+    result = brittle.patch(colours.model, colours.data, target="red", steps=30, out=tmp_path)
+    assert not any(point.hits for point in result.curve)
+    assert "invalid-examples" in [finding.code for finding in result.run.findings]
+
+
 def test_a_placed_patch_covers_its_stated_area():
     from brittle.threats.patch import Patch, blank
 

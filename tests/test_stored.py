@@ -13,13 +13,32 @@ import brittle
 STORED = Path(__file__).parent / "stored"
 
 
-def test_a_run_of_format_1_opens_whole(tmp_path):
-    result = brittle.load(shutil.copytree(STORED / "run-1", tmp_path / "run"))
+@pytest.mark.parametrize("sample", ["run-1", "evaluate-1", "attack-1", "patch-1"])
+def test_a_run_of_format_1_opens_whole(tmp_path, sample):
+    result = brittle.load(shutil.copytree(STORED / sample, tmp_path / "run"))
     stored = json.loads((result.folder / "result.json").read_text())
     for point in stored["curve"]:
         assert result.accuracy(point["eps"]) == point["correct"] / point["total"]
     assert result.run.model_dump(mode="json", exclude_unset=True) == stored
-    assert "How easily" in result.report().read_text()
+    page = result.report().read_text()
+    assert "How easily" in page
+    assert sample == "run-1" or "data:image/" in page  # that one is kept without its pixels
+    assert len(result.distances) == len(stored["images"])
+
+
+@pytest.mark.parametrize("sample", ["evaluate-1", "attack-1"])
+def test_saved_images_of_format_1_still_fool_their_model(sample):
+    checked = brittle.verify(STORED / sample, STORED / "trained-1")
+    assert checked.valid == len(checked.files) > 0 and checked.same_model
+
+
+def test_kept_examples_of_format_1_still_fool_their_model():
+    result, model = brittle.load(STORED / "evaluate-1"), brittle.load_model(STORED / "trained-1")
+    labels = torch.tensor([image.label for image in result.run.images])
+    assert model.classes == ["blue", "green", "red"] and len(model.trained_on) > 0
+    assert result.distances.isfinite().any()
+    wrong = model.cpu()(result.adversarials()).argmax(1) != labels
+    assert torch.equal(wrong, result.distances.isfinite())
 
 
 @pytest.mark.parametrize("architecture", ["mlp", "small-cnn", "cifar-resnet"])

@@ -10,6 +10,7 @@ from .api.result import load as load
 from .api.template import BaseAttack as BaseAttack
 from .api.training import train as train
 from .api.verification import verify as verify
+from .data.preprocessing import Preprocessing as Preprocessing
 from .errors import BrittleError as BrittleError
 from .models.judge import Judge as Judge
 from .models.loaders import load_model as load_model

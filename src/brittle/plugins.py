@@ -13,7 +13,7 @@ def is_in_file(spec: str) -> bool:
     return spec.rpartition(":")[0].endswith(".py")
 
 
-def build(spec: str, kind: type, description: str) -> Any:
+def build(spec: str, kind: type | tuple[type, ...], description: str) -> Any:
     """The `kind` of object that NAME is, or that it gives when called with no arguments."""
     file, _, name = spec.rpartition(":")
     path = Path(file).resolve()

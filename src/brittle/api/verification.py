@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from brittle.api.result import load
-from brittle.config import VerifyConfig, configured
+from brittle.config import ModelConfig, VerifyConfig, configured
 from brittle.data.samples import in_range
 from brittle.data.sources import open_data
 from brittle.engine.recheck import Checker, FileCheck
@@ -16,10 +16,9 @@ from brittle.engine.whereabouts import recall
 from brittle.errors import BrittleError
 from brittle.models.isolation import isolated
 from brittle.models.judge import Judge
-from brittle.models.loaders import load_model, open_judge
+from brittle.models.loaders import open_judge
 from brittle.models.preflight import Trial
 from brittle.models.scorer import Scorer
-from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.randomness import uniform
 from brittle.runs.schema import Run
@@ -70,12 +69,11 @@ def verify(config: VerifyConfig) -> Verification:
 
 def _model(config: VerifyConfig, run: Run, recipe: dict[str, Any] | None) -> Judge:
     """The one that is named, or else the run's own."""
-    if isinstance(config.model, Judge) and not isinstance(config.model, Model):
-        return open_judge(config.model, config)
     source = recipe if config.model is None else {"model": config.model}
     if source is None:
         raise BrittleError("The run was made from a module in Python. Name it with --model.")
-    return load_model(**{"bounds": run.settings.bounds} | source | config.given_to_model())
+    options = ModelConfig(**{"bounds": run.settings.bounds} | source | config.given_to_model())
+    return open_judge(options.model, options)
 
 
 def _scorer(model: Judge, run: Run, device: torch.device) -> Scorer:

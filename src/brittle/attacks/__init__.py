@@ -14,6 +14,7 @@ from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.sigma_zero import SigmaZero
 from brittle.attacks.square import Square
 from brittle.errors import BrittleError, unknown
+from brittle.goals import margin
 from brittle.threats import Threat
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Rows",
     "SigmaZero",
     "Square",
+    "margin",
 ]
 
 _FAMILIES: list[type[Attack]] = [

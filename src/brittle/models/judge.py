@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -24,13 +25,16 @@ class Judge(ABC):
     docs/extending.md has an example.
     """
 
-    name = "model"
     classes: Sequence[str] | None = None
     preprocessing = Preprocessing()  # turns a picture into its input
     bounds: Bounds = (0.0, 1.0)
     notes: Sequence[str] = ()  # what had to be assumed in loading it
     trained_on: frozenset[str] = frozenset()  # digests, for a model from `train`
     recipe: dict[str, Any] | None = None  # the MODEL string and options that load it again
+
+    @cached_property
+    def name(self) -> str:
+        return type(self).__name__
 
     @abstractmethod
     def answer(self, images: Tensor) -> Any:

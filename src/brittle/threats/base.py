@@ -40,7 +40,7 @@ class Threat(ABC):
 
     @abstractmethod
     def random(self, origin: Tensor, eps: Tensor, keys: Tensor) -> Tensor:
-        """Parameters within the budget, drawn from each row's key: see `brittle.randomness`."""
+        """Parameters within the budget, drawn from each row's key by `uniform`."""
 
     def wording(self) -> Wording:
         meaning = f"ε is the size of the change, as {self.name} measures it."

@@ -42,29 +42,30 @@ _TIMM_FOLDER = "local-dir:"
 @configured(ModelConfig)
 def load_model(config: ModelConfig) -> Model:
     """A module that takes pixels and knows its class names and preprocessing."""
-    return _open(config.model, config)
+    loaded = open_judge(config.model, config)
+    if not isinstance(loaded, Model):
+        raise BrittleError(f"{loaded.name} is a Judge, which needs no loading. Pass it as it is.")
+    return loaded
 
 
 def open_judge(model: "ModelSpec", options: ModelOptions, *, for_pictures: bool = False) -> Judge:
     """Tensors go to a module as they are. Pictures go through its own pipeline, if it has one."""
-    if not isinstance(model, Judge) or isinstance(model, nn.Module):
-        return _open(_with_own_pipeline(model, options) if for_pictures else model, options)
-    if given := options.given_to_model().keys() - {"allow_pickle"}:
-        raise BrittleError(f"A Judge speaks for itself. Leave out {listing(sorted(given))}.")
-    return model
-
-
-def _open(model: "ModelSpec", options: ModelOptions) -> Model:
     if isinstance(model, nn.Module):
         if options.weights:
             raise BrittleError("weights= goes with a MODEL string. Load them into your module.")
-        return _configured(model, type(model).__name__, options)
+        module = _with_own_pipeline(model, options) if for_pictures else model
+        return _configured(module, type(module).__name__, options)
+    if isinstance(model, Judge):
+        return _as_it_is(model, options)
     if not isinstance(model, str | os.PathLike):
         raise BrittleError(
             f"The model is a {type(model).__name__}. Give a Module, a Judge or a MODEL string."
         )
     with private_state(0), torch.inference_mode(False):  # building a network draws random numbers
         net, spec = _load(os.fspath(model), options)
+    if not isinstance(net, nn.Module):
+        net.recipe = {"model": spec}
+        return _as_it_is(net, options)
     # torchvision's loader adds the version to the name, where it had to work that out.
     name = str(net.name) if spec.startswith("torchvision:") else os.fspath(model)
     loaded = _configured(_with_own_pipeline(net, options), name, options)
@@ -74,6 +75,15 @@ def _open(model: "ModelSpec", options: ModelOptions) -> Model:
     for module in loaded.modules():
         module.training = False
     return loaded
+
+
+def _as_it_is(judge: Judge, options: ModelOptions) -> Judge:
+    given = options.given_to_model().keys() - {"allow_pickle"}
+    if options.bounds is not None and _parse_bounds(options.bounds) == judge.bounds:
+        given.remove("bounds")
+    if given:
+        raise BrittleError(f"A Judge speaks for itself. Leave out {listing(sorted(given))}.")
+    return judge
 
 
 def _with_own_pipeline(model: Any, options: ModelOptions) -> Any:
@@ -89,7 +99,7 @@ def _parse_bounds(bounds: "Numbers") -> Bounds:
     return ends[0], ends[1]
 
 
-def _load(spec: str, options: ModelOptions) -> tuple[nn.Module, str]:
+def _load(spec: str, options: ModelOptions) -> tuple[nn.Module | Judge, str]:
     """The network, and a MODEL string for it that works from any folder."""
     weights = read_state(Path(options.weights), options.allow_pickle) if options.weights else None
     publisher, _, name = spec.partition(":")
@@ -100,9 +110,9 @@ def _load(spec: str, options: ModelOptions) -> tuple[nn.Module, str]:
         size = None if options.size is None else parse_size(options.size)
         return _PUBLISHERS[publisher](name, weights, size), f"{publisher}:{name}"
     path = Path(spec).expanduser()
-    net: nn.Module
+    net: nn.Module | Judge
     if plugins.is_in_file(spec):
-        net = plugins.build(spec, nn.Module, "a torch.nn.Module")
+        net = plugins.build(spec, (nn.Module, Judge), "a torch.nn.Module or a brittle.Judge")
         file, _, factory = spec.rpartition(":")
         spec = f"{Path(file).resolve()}:{factory}"
     elif path.is_dir():
@@ -117,7 +127,7 @@ def _load(spec: str, options: ModelOptions) -> tuple[nn.Module, str]:
             f"Cannot find the model {spec!r}. MODEL is a folder from `brittle train`, timm:NAME, "
             "torchvision:NAME, hf:REPO, FILE.py:FACTORY or a torch.export .pt2 file."
         )
-    if weights:
+    if weights and isinstance(net, nn.Module):
         load_strictly(net.net if isinstance(net, Model) else net, weights)
     return net, spec
 

@@ -1,0 +1,156 @@
+"""A judge, a threat and an attack, each from one file outside the package."""
+
+import json
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from helpers import codes
+
+import brittle
+
+JUDGE = """
+import brittle
+
+class DayOrNight(brittle.Judge):
+    classes = ("night", "day")
+
+    def answer(self, images):
+        return (images.numpy().mean(axis=(1, 2, 3)) > 0.5).astype(int)
+"""
+THREAT = """
+from brittle.threats import Threat, Wording, uniform
+
+class Fog(Threat):
+    name = "fog"
+
+    def unchanged(self, origin):
+        return origin.new_zeros(len(origin), 1)
+
+    def render(self, origin, density):
+        return origin + density * (self.high - origin)
+
+    def measure(self, origin, density):
+        return density[:, 0].abs()
+
+    def random(self, origin, eps, keys):
+        return eps[:, None] * uniform(keys, 1)
+
+    def wording(self):
+        return Wording(title="fog", axis="Fog <density>", meaning="ε is how thick it is.", unit="%")
+"""
+ATTACKS = """
+import brittle
+
+class Thickest(brittle.attacks.Attack):
+    name = "thickest"
+    overshoot = 1
+
+    def suits(self, threat):
+        return threat.name == "fog"
+
+    def craft(self, oracle, rows):
+        return self.overshoot * rows.eps[:, None]
+
+class Cheat(Thickest):
+    overshoot = 5
+
+class Brighter(brittle.BaseAttack):
+    def forward(self, model, x, y, eps):
+        return (x + eps).clamp(*self.bounds)
+"""
+# Fog of density d turns a night of brightness b into day once b + d (1 − b) > 1/2.
+BRIGHTNESS = torch.tensor([0.45, 0.4, 0.3, 0.2, 0.8])
+THRESHOLDS = ((0.5 - BRIGHTNESS) / (1 - BRIGHTNESS)).where(BRIGHTNESS < 0.5, torch.inf)
+DATA = BRIGHTNESS.view(-1, 1, 1, 1).repeat(1, 3, 4, 4), (BRIGHTNESS > 0.5).long()
+BUDGETS = [0.05, 0.12, 0.25, 0.33]
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", images=DATA[0].numpy(), labels=DATA[1].numpy())
+    names = {}
+    for file, source in {"judge.py": JUDGE, "fog.py": THREAT, "attacks.py": ATTACKS}.items():
+        (tmp_path / file).write_text(source)
+        names |= runpy.run_path(file)
+    return names
+
+
+def exact_curve():
+    return [pytest.approx(float((eps < THRESHOLDS).float().mean())) for eps in BUDGETS]
+
+
+@pytest.mark.parametrize("attack", ["auto", "attacks.py:Thickest"])
+def test_a_judge_of_labels_and_a_threat_that_is_no_ball_give_the_exact_curve(own, attack):
+    result = brittle.evaluate(
+        own["DayOrNight"](), DATA, threat=own["Fog"](), attack=attack, eps=BUDGETS
+    )
+    assert [result.accuracy(eps) for eps in BUDGETS] == exact_curve()
+    assert (result.distances >= THRESHOLDS).all()
+    fooled = own["DayOrNight"]().answer(result.adversarials()) != DATA[1].numpy()
+    assert fooled.tolist() == result.distances.isfinite().tolist()
+
+
+def test_all_three_work_from_the_command_and_the_run_outlives_their_files(own, cli, tmp_path):
+    parts = ["--threat", "fog.py:Fog", "--attack", "attacks.py:Thickest"]
+    budgets = ",".join(map(str, BUDGETS))
+    done = cli(
+        "evaluate", "judge.py:DayOrNight", "data.npz", *parts, "--eps", budgets, "--out", "r"
+    )
+    assert done.code == 0, done.err
+    assert "25%" in done.out
+    for file in tmp_path.glob("*.py"):
+        file.unlink()
+    assert [brittle.load("r").accuracy(eps) for eps in BUDGETS] == exact_curve()
+    assert cli("report", "r").code == 0
+    page = (tmp_path / "r/report.html").read_text()
+    assert "ε is how thick it is." in page and "<density>" not in page and "L∞" not in page
+    assert json.loads((tmp_path / "r/result.json").read_text())["settings"]["norm"] == "fog"
+
+
+def test_the_verifier_holds_an_attack_to_the_threats_own_measure(own):
+    result = brittle.evaluate(
+        own["DayOrNight"](), DATA, threat=own["Fog"](), attack=own["Cheat"](), eps=0.05
+    )
+    assert result.distances.isinf().all() and "invalid-examples" in codes(result)
+
+
+def test_a_judge_of_labels_is_attacked_in_a_norm_and_passes_no_gate(own):
+    judge = own["DayOrNight"]()
+    result = brittle.evaluate(judge, DATA, attack="attacks.py:Brighter", eps=[0.07, 0.25])
+    assert [result.accuracy(0.07), result.accuracy(0.25)] == [0.8, 0.4]
+    by_default = brittle.evaluate(judge, DATA, eps=0.01, require="1%@0.01")
+    assert by_default.verdicts[0].status == "refused" and "masked-gradients" in codes(by_default)
+
+
+def test_a_judge_in_a_file_is_found_again_to_verify_its_images(own, cli):
+    options = ["--attack", "attacks.py:Brighter", "--eps", "32/255", "--save-images", "--out", "r"]
+    assert cli("evaluate", "judge.py:DayOrNight", "data.npz", *options).code == 0
+    assert brittle.verify("r").valid == 2
+
+
+def test_a_module_guides_the_attack_on_a_judge(own):
+    twin = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 2))
+    twin[1].weight.data = torch.tensor([[-1.0], [1.0]]).repeat(1, 48)
+    twin[1].bias.data = torch.tensor([24.0, -24.0])
+    result = brittle.evaluate(own["DayOrNight"](), DATA, source=twin, eps=[0.07, 0.25])
+    assert [result.accuracy(0.07), result.accuracy(0.25)] == [0.8, 0.4]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"threat": "fog.py:Fog"}, "Give --eps"),
+        ({"threat": "fog.py:Fog", "eps": 0.1, "attack": "pgd"}, "For fog, use one of: noise"),
+        ({"threat": "fog.py:Fog", "eps": 0.1, "save_images": True}, "needs a norm"),
+        ({"threat": "fog.py:Mist"}, "Fog"),
+        ({"threat": "judge.py:DayOrNight"}, "Make it give a brittle.threats.Threat"),
+        ({"attack": "nowhere.py:Attack"}, "no file nowhere.py"),
+        ({"mean": 0.5}, "Leave out mean"),
+    ],
+)
+def test_parts_that_do_not_fit_are_refused(own, options, message):
+    with pytest.raises(brittle.BrittleError, match=message):
+        brittle.evaluate(own["DayOrNight"](), DATA, **options)
