@@ -80,10 +80,19 @@ class APGD(Attack):
         loss = _LOSSES[self.loss]
         x = threat.project(rows.origin, start.x, stretch * rows.eps)
         _, value, gradient = oracle.ask(rows, x, loss)
-        ones = torch.ones_like(value)
-        pace, mark = (ones, ones * 0.2 * x.shape[1]) if sparse else (2 * ones, value)
         run = _Run(
-            rows, start.slot, x, gradient, value, x, pace, value, x, gradient, 0 * ones, mark
+            rows,
+            start.slot,
+            x,
+            gradient,
+            value,
+            previous=x,
+            pace=torch.full_like(value, 1 if sparse else 2),
+            peak=value,
+            summit=x,
+            summit_gradient=gradient,
+            rises=torch.zeros_like(value),
+            mark=torch.full_like(value, 0.2) * x.shape[1] if sparse else value,
         )
         checkpoints = _checkpoints(steps, sparse)
         for step in range(1, steps + 1):

@@ -90,10 +90,7 @@ class Sweep:
         """Attack every image at `eps`, whatever smaller budgets have done."""
         rows = self.clean.rows.at(eps)
         if eps == 0:
-            shares = self.clean.logits.softmax(1).amax(1)
-            yes = torch.ones_like(rows.eps, dtype=torch.bool)
-            lead, label = rows.goal.lead(self.clean.logits), rows.goal.label
-            return self.unchanged, Judgement(yes, yes, ~yes, ~yes, rows.eps, label, shares, lead)
+            return self.unchanged, Judgement.of_clean(rows, self.clean.logits)
         if not self._once_is_enough:
             self._oracle.forget(rows.image)
         result = self._attempt(self.attack, rows)

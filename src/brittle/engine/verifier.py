@@ -27,6 +27,21 @@ class Judgement(Rowwise):
     confidence: Tensor
     lead: Tensor  # how far past the goal the scores are; negative if short of it
 
+    @classmethod
+    def of_clean(cls, rows: Rows, logits: Tensor) -> "Judgement":
+        """For unchanged images that are known to be right."""
+        yes = torch.ones_like(rows.eps, dtype=torch.bool)
+        return cls(
+            valid=yes,
+            answered=yes,
+            success=~yes,
+            error=~yes,
+            distance=torch.zeros_like(rows.eps),
+            predicted=rows.goal.label,
+            confidence=logits.softmax(1).amax(1),
+            lead=rows.goal.lead(logits),
+        )
+
 
 def verify(judge: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Judgement:
     x = threat.render(rows.origin, parameters)

@@ -3,8 +3,9 @@
 import io
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator, PercentFormatter
+from matplotlib.ticker import NullLocator, PercentFormatter
 
 from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
@@ -25,6 +26,7 @@ from brittle.runs.schema import Point, Run
 INK, MUTED = "#1c2430", "#6b7480"
 COLOURS = ("#0b62a4", "#d1610a", "#14866d", "#a8478f", "#8a7100", "#4aa3d8")
 _MARKERS = "osD^vP"
+_CONTROL = {"color": MUTED, "marker": "x", "linestyle": "--"}
 _STYLE: Any = {
     "font.size": 10.5,
     "text.color": INK,
@@ -60,9 +62,7 @@ def styled() -> Iterator[None]:
 
 def encoded(figure: Figure, ending: str) -> bytes:
     buffer = io.BytesIO()
-    blank = (
-        {"Date": None, "Creator": None, "Format": None, "Type": None} if ending == "svg" else None
-    )
+    blank = dict.fromkeys(["Date", "Creator", "Format", "Type"]) if ending == "svg" else None
     with styled():
         figure.savefig(buffer, format=ending, dpi=130, metadata=blank)
     return buffer.getvalue()
@@ -81,17 +81,16 @@ def curve_figure(run: Run, narrow: bool = False) -> Figure:
     targeted = run.settings.target is not None
     with styled():
         axes = _axes(narrow, "Reached the target" if targeted else "Accuracy")
-        several = len(run.series) > 1
-        label = "worst case" if several else run.series[0].attack
-        _line(axes, run, *_points(run, None), targeted, label, INK if several else COLOURS[0], "o")
-        for number, series in enumerate(run.series if several else []):
-            info = run.settings.attacks[number]
-            label = series.attack + ("" if info.bounded else " (ε is its step size)")
-            style = COLOURS[number % 6], _MARKERS[number % 6]
-            _line(axes, run, *_points(run, number), targeted, label, *style, band=False)
+        draw = partial(_line, axes, run, story.hit_rate if targeted else story.accuracy)
+        if len(run.series) == 1:
+            draw(_points(run), run.series[0].attack, _look(0))
+        else:
+            draw(_points(run), "worst case", _look(0) | {"color": INK})
+            for number, info in enumerate(run.settings.attacks):
+                label = info.label + ("" if info.bounded else " (ε is its step size)")
+                draw(_points(run, number), label, _look(number), band=False)
         if run.control:
-            label = control_name(run, run.control)
-            _line(axes, run, run.control.curve, False, targeted, label, MUTED, "x", False, "--")
+            draw(run.control.curve, control_name(run, run.control), _CONTROL, band=False)
         return _finished(axes, run, [point.eps for point in run.curve], narrow)
 
 
@@ -99,9 +98,13 @@ def comparison_figure(compared: Comparison, narrow: bool = False) -> Figure:
     with styled():
         axes = _axes(narrow, "Accuracy")
         for number, (name, run) in enumerate(zip(compared.names, compared.runs, strict=True)):
-            points = _points(run, None, compared.budgets[-1])
-            _line(axes, run, *points, False, name, COLOURS[number % 6], _MARKERS[number % 6])
+            points = _points(run, up_to=compared.budgets[-1])
+            _line(axes, run, story.accuracy, points, name, _look(number))
         return _finished(axes, compared.runs[0], compared.budgets, narrow)
+
+
+def _look(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % 6], "marker": _MARKERS[number % 6]}
 
 
 def _axes(narrow: bool, measure: str) -> Axes:
@@ -112,43 +115,34 @@ def _axes(narrow: bool, measure: str) -> Axes:
     return axes
 
 
-def _points(run: Run, attack: int | None, up_to: float = 0.0) -> tuple[list[Point], bool]:
-    """The points to draw, and whether they are dense enough to be the whole curve."""
-    tally = Tally(run.images, run.settings, attack)
+def _points(run: Run, attack: int | None = None, up_to: float = 0.0) -> list[Point]:
+    """A run without budgets knows its whole curve, so that is drawn densely."""
     if run.settings.eps is not None:
-        return from_zero(run, run.curve if attack is None else run.series[attack].curve), False
-    return tally.curve(np.linspace(0, max(up_to, run.curve[-1].eps), 240).tolist()), True
+        return from_zero(run, run.curve if attack is None else run.series[attack].curve)
+    budgets = np.linspace(0, max(up_to, run.curve[-1].eps), 240).tolist()
+    return Tally(run.images, run.settings, attack).curve(budgets)
 
 
 def _line(
     axes: Axes,
     run: Run,
+    measure: Callable[[Run, Point], story.Share],
     points: Sequence[Point],
-    is_dense: bool,
-    hits: bool,
     label: str,
-    colour: str,
-    marker: str,
+    look: dict[str, Any],
     band: bool = True,
-    dashes: str = "-",
 ) -> None:
-    shares = [(story.hit_rate if hits else story.accuracy)(run, point) for point in points]
-    budgets = [point.eps for point in points]
-    axes.plot(
-        budgets,
-        [share.value for share in shares],
-        linestyle=dashes,
-        color=colour,
-        marker="" if is_dense or len(points) > 30 else marker,
-        markersize=5,
-        linewidth=2.2 if band else 1.3,
-        label=label[:40].lstrip("_"),  # Matplotlib hides labels that begin with an underscore
-    )
+    budgets, shares = [point.eps for point in points], [measure(run, point) for point in points]
+    look = look | {"markersize": 5, "linewidth": 2.2 if band else 1.3}
+    if len(points) > 30:
+        look["marker"] = ""
+    label = label[:40].lstrip("_")  # Matplotlib hides labels that begin with an underscore
+    axes.plot(budgets, [share.value for share in shares], label=label, **look)
     low, high = zip(*(share.interval for share in shares), strict=True)
     if band and len(points) > 1:
-        axes.fill_between(budgets, low, high, color=colour, alpha=0.13, linewidth=0)
+        axes.fill_between(budgets, low, high, color=look["color"], alpha=0.13, linewidth=0)
     elif band:
-        axes.vlines(budgets, low, high, color=colour, alpha=0.4, linewidth=4)
+        axes.vlines(budgets, low, high, color=look["color"], alpha=0.4, linewidth=4)
 
 
 def _finished(axes: Axes, run: Run, budgets: Sequence[float], narrow: bool) -> Figure:
@@ -160,12 +154,9 @@ def _finished(axes: Axes, run: Run, budgets: Sequence[float], narrow: bool) -> F
         axes.set_xscale("symlog", linthresh=positive[0], linscale=0.35)
         axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(-0.03 * positive[0 if is_log else -1], positive[-1] * (1.12 if is_log else 1.03))
-    axes.xaxis.set_major_locator(
-        FixedLocator(_spaced(axes, [0, *positive], 4.6 if narrow else 11.5))
-    )
-    axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda eps, _: run.wording.long(eps).replace(" (", "\n").rstrip(")"))
-    )
+    ticks = _spaced(axes, [0, *positive], 4.6 if narrow else 11.5)
+    two_lines = [run.wording.long(eps).replace(" (", "\n").rstrip(")") for eps in ticks]
+    axes.set_xticks(ticks, two_lines)
     axes.set_xlabel(story.axis_name(run) + (", log scale" if is_log else ""))
     figure = axes.get_figure(root=True)
     assert figure

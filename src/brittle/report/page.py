@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -15,7 +15,7 @@ from brittle.report.figures import comparison_figure, curve_figure, encoded
 from brittle.report.pictures import data_url, difference, embedded, visibility
 from brittle.runs.compare import Comparison
 from brittle.runs.curves import Tally
-from brittle.runs.schema import Picture, Run, Verdict
+from brittle.runs.schema import ImageRecord, Picture, Run, Verdict
 from brittle.runs.store import PATCH, read_gallery
 
 _MOST_TILES, _PICTURE_SIDE = 96, 224
@@ -32,10 +32,7 @@ _TEMPLATES = Environment(
 @dataclass(frozen=True)
 class Tile:
     picture: Picture
-    name: str
-    before: str
-    after: str
-    before_confidence: float | None
+    record: ImageRecord
     original: str
     attacked: str
     change: str
@@ -49,20 +46,20 @@ class Step:
     """The gallery at one budget."""
 
     eps: float
-    cards: list[Tile]
+    tiles: list[Tile]
 
     @property
     def size(self) -> float:
         """An attack need not spend its whole budget."""
-        return median(card.picture.distance for card in self.cards)
+        return median(tile.picture.distance for tile in self.tiles)
 
     @property
     def psnr(self) -> float:
-        return median(card.psnr for card in self.cards)
+        return median(tile.psnr for tile in self.tiles)
 
     @property
     def ssim(self) -> float:
-        return median(card.ssim for card in self.cards)
+        return median(tile.ssim for tile in self.tiles)
 
     @property
     def looks(self) -> str:
@@ -73,11 +70,11 @@ class Step:
 
 def render_run(run: Run, folder: Path) -> str:
     """Each kind of run has a template. The others replace parts of evaluate.html."""
-    tally, patch = Tally.of(run), folder / PATCH
-    is_patch = run.kind == "patch"  # which was made for one size
-    steps, half = _steps(run, folder), tally.halfway()
+    tally, steps, patch = Tally.of(run), _steps(run, folder), folder / PATCH
+    half = tally.halfway()
     focus = run.curve[-1].eps if half is None else half
-    focus = float(run.settings.attacks[0].settings["area"]) if is_patch else focus
+    if run.kind == "patch":  # which was made for one size
+        focus = float(run.settings.attacks[0].settings["area"])
     shown = min((s for s in steps if s.eps > 0), key=lambda s: abs(s.eps - focus), default=None)
     right = sum(image.is_right for image in run.images)
     return _TEMPLATES.get_template(f"{run.kind}.html").render(
@@ -91,9 +88,9 @@ def render_run(run: Run, folder: Path) -> str:
         at_focus=tally.curve([focus])[0],
         steps=steps,
         shown=shown,
-        hero=max(shown.cards, key=lambda card: card.picture.success) if shown else None,
-        plots=lambda: _plots(lambda narrow: curve_figure(run, narrow)),
-        patch=embedded(patch.read_bytes(), "png") if is_patch and patch.exists() else None,
+        hero=max(shown.tiles, key=lambda tile: tile.picture.success) if shown else None,
+        plot=lambda narrow: _as_svg(curve_figure(run, narrow)),
+        patch=lambda: embedded(patch.read_bytes(), "png") if patch.exists() else None,
         is_small=max(run.model.input_shape[-2:]) <= 96,
     )
 
@@ -111,20 +108,16 @@ def render_comparison(compared: Comparison, verdicts: Sequence[Verdict]) -> str:
         verdicts=verdicts,
         story=story,
         content=tables.comparison_table(compared),
-        plots=_plots(lambda narrow: comparison_figure(compared, narrow)),
+        plot=lambda narrow: _as_svg(comparison_figure(compared, narrow)),
     )
 
 
-def _plots(draw: Callable[[bool], Figure]) -> dict[str, str]:
-    """A second, narrow drawing keeps the labels readable on a phone."""
-    shapes = {"wide": False, "narrow": True}
-    return {
-        key: embedded(encoded(draw(narrow), "svg"), "svg+xml") for key, narrow in shapes.items()
-    }
+def _as_svg(figure: Figure) -> str:
+    return embedded(encoded(figure, "svg"), "svg+xml")
 
 
 def _steps(run: Run, folder: Path) -> list[Step]:
-    cards, originals = defaultdict(list), {}
+    tiles, originals = defaultdict(list), {}
     images = list(dict.fromkeys(picture.image for picture in run.gallery))
     is_few = len(images) == len(run.gallery) <= 12  # each shown once, so there is room
     side = 2 * _PICTURE_SIDE if is_few else _PICTURE_SIDE
@@ -136,18 +129,16 @@ def _steps(run: Run, folder: Path) -> list[Step]:
         record, (change, gain) = run.images[picture.image], difference(original, attacked)
         if picture.image not in originals:
             originals[picture.image] = data_url(original, side, room)
-        cards[picture.eps].append(
-            Tile(
-                picture,
-                record.name,
-                story.class_name(run, record.label),
-                story.class_name(run, picture.predicted),
-                record.confidence,
-                originals[picture.image],
-                data_url(attacked, side, room),
-                data_url(change, side * 3 // 4, room, smooth=False),
-                gain,
-                *visibility(original, attacked),
-            )
+        psnr, ssim = visibility(original, attacked)
+        tile = Tile(
+            picture,
+            record,
+            original=originals[picture.image],
+            attacked=data_url(attacked, side, room),
+            change=data_url(change, side * 3 // 4, room, smooth=False),
+            gain=gain,
+            psnr=psnr,
+            ssim=ssim,
         )
-    return [Step(eps, cards[eps]) for eps in sorted(cards)]
+        tiles[picture.eps].append(tile)
+    return [Step(eps, tiles[eps]) for eps in sorted(tiles)]

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from brittle.errors import BrittleError
-from brittle.report import story
 from brittle.report.figures import Drawing, saved, styled
 from brittle.report.pictures import as_picture, difference
 from brittle.runs.schema import ImageRecord, Run
@@ -32,16 +31,14 @@ def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float)
         figure = Drawing((0.5 + 1.45 * len(shown), 5.3), layout="constrained")
         cells = figure.subplots(3, len(shown), squeeze=False)
         for (top, middle, bottom), (item, (original, attacked)) in zip(cells.T, shown, strict=True):
-            before = story.class_name(run, run.images[item.image].label)
-            after = (
-                f"{'✓' if item.success else '✗'} {before} → {story.class_name(run, item.predicted)}"
-            )
+            before = run.class_name(run.images[item.image].label)
+            mark, frame = ("✓", FOOLED) if item.success else ("✗", HELD)
+            after = f"{mark} {before} → {run.class_name(item.predicted)}"
             _show(top, original, textwrap.shorten(before, 18, placeholder="…") or before[:17])
-            _show(middle, attacked, textwrap.fill(after[:44], 18), FOOLED if item.success else HELD)
+            _show(middle, attacked, textwrap.fill(after[:44], 18), frame)
             _show(bottom, difference(original, attacked, _GAIN)[0], "", smooth=False)
-        for axes, name in zip(
-            cells[:, 0], ("Original", "Attacked", f"Difference × {_GAIN}"), strict=True
-        ):
+        row_names = "Original", "Attacked", f"Difference × {_GAIN}"
+        for axes, name in zip(cells[:, 0], row_names, strict=True):
             axes.set_ylabel(name)
         attacks = ", ".join(attack.label for attack in run.settings.attacks)
         figure.suptitle(f"{attacks}, ε = {run.wording.short(eps)}", fontweight="bold")

@@ -5,7 +5,6 @@ import io
 import math
 
 from brittle.names import spreadsheet_text
-from brittle.report import story
 from brittle.runs.curves import Tally
 from brittle.runs.schema import Run
 
@@ -23,7 +22,7 @@ def records_csv(run: Run) -> str:
         return "" if index is None else answer(index)
 
     def answer(index: int | None) -> str:
-        return spreadsheet_text(story.class_name(run, index))
+        return spreadsheet_text(run.class_name(index))
 
     writer = csv.writer(buffer := io.StringIO())
     writer.writerow([*_COLUMNS.split(), *(f"at {run.wording.short(e)}" for e in budgets)])

@@ -43,10 +43,6 @@ def hit_rate(run: Run, point: Point) -> Share:
     return Share(point.hits or 0, point.eligible or 0, run.repeats)
 
 
-def class_name(run: Run, index: int | None) -> str:
-    return "no answer" if index is None else run.model.classes[index]
-
-
 def axis_name(run: Run) -> str:
     return "Step size ε" if _is_step(run) else run.wording.axis
 
@@ -92,9 +88,9 @@ def files_line(run: Run) -> str | None:
 
 def photo_line(run: Run, position: int) -> str:
     image = run.images[position]
-    before = f"{class_name(run, image.predicted)} ({image.confidence or 0:.0%})"
+    before = f"{run.class_name(image.predicted)} ({image.confidence or 0:.0%})"
     if image.file:
-        after = f"{class_name(run, image.file.predicted)} ({image.file.confidence:.0%})"
+        after = f"{run.class_name(image.file.predicted)} ({image.file.confidence:.0%})"
         size = f"{run.wording.title} distance {run.wording.long(image.file.distance)}"
         return f"{before} → {after}, {size}"
     return f"{before}, " + ("no example was found" if image.is_eligible else "nothing to change")

@@ -29,11 +29,9 @@ def curve_table(run: Run) -> TextTable:
     targeted = run.settings.target is not None
     lead = story.hit_rate if targeted else story.accuracy
     others = run.series if len(run.series) > 1 else []
-    headings = [
-        story.axis_name(run),
-        *(["Hits", "Hit rate"] if targeted else ["Right", "Accuracy"]),
-    ]
-    headings += ["95% interval", *(["Accuracy"] if targeted else [])]
+    main = ["Hits", "Hit rate"] if targeted else ["Right", "Accuracy"]
+    headings = [story.axis_name(run), *main, "95% interval"]
+    headings += ["Accuracy"] if targeted else []
     headings += [series.attack for series in others]
     if run.control:
         headings.append(control_name(run, run.control))
@@ -72,29 +70,17 @@ def sizes_table(run: Run) -> TextTable | None:
 
 
 def comparison_table(compared: Comparison) -> TextTable:
-    rows = [
-        [
-            compared.runs[0].wording.long(d.eps),
-            *([d.run] if len(compared.runs) > 2 else []),
-            Share(d.before, d.total).percent,
-            Share(d.after, d.total).percent,
-            f"{100 * d.change:+.1f}",
-            "{:+.1f} to {:+.1f}".format(*(100 * end for end in d.interval)),
-            str(d.gained),
-            str(d.lost),
-        ]
-        for d in compared.differences
-    ]
-    after = ["Run", compared.names[0], "This run"] if len(compared.runs) > 2 else compared.names
-    headings = [
-        story.axis_name(compared.runs[0]),
-        *after,
-        "Points",
-        "95% interval",
-        "Gained",
-        "Lost",
-    ]
-    return TextTable(headings, rows)
+    reference, rows = compared.runs[0], []
+    is_pair = len(compared.runs) == 2  # whose names can then head the columns
+    for d in compared.differences:
+        row = [reference.wording.long(d.eps)] + ([] if is_pair else [d.run])
+        row += [Share(count, d.total).percent for count in (d.before, d.after)]
+        low, high = (100 * end for end in d.interval)
+        row += [f"{100 * d.change:+.1f}", f"{low:+.1f} to {high:+.1f}"]
+        rows.append([*row, str(d.gained), str(d.lost)])
+    runs = compared.names if is_pair else ["Run", compared.names[0], "This run"]
+    change = ["Points", "95% interval", "Gained", "Lost"]
+    return TextTable([story.axis_name(reference), *runs, *change], rows)
 
 
 def by_class(run: Run, eps: float) -> list[ClassResult]:
@@ -108,10 +94,10 @@ def by_class(run: Run, eps: float) -> list[ClassResult]:
         common = Counter(error for error in errors if error is not None).most_common(2)
         results.append(
             ClassResult(
-                story.class_name(run, label),
+                run.class_name(label),
                 Share(sum(clean), len(members)),
                 Share(sum(attacked), len(members)),
-                ", ".join(f"{story.class_name(run, error)} ({count})" for error, count in common),
+                ", ".join(f"{run.class_name(error)} ({count})" for error, count in common),
             )
         )
     return sorted(results, key=lambda r: (r.attacked.value, -r.attacked.total, r.clean.value))
@@ -120,4 +106,4 @@ def by_class(run: Run, eps: float) -> list[ClassResult]:
 def error_destinations(run: Run, eps: float) -> list[tuple[str, Share]]:
     """The classes that the attack's own errors land on, the commonest first."""
     errors = Tally.of(run).destinations(eps)
-    return [(story.class_name(run, c), Share(n, errors.total())) for c, n in errors.most_common(8)]
+    return [(run.class_name(c), Share(n, errors.total())) for c, n in errors.most_common(8)]

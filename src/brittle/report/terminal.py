@@ -28,9 +28,8 @@ def table(content: TextTable) -> Table:
 
 
 def summary(run: Run) -> Group:
-    return Group(
-        *_summary(run), *_remarks([f"{finding} [{finding.code}]" for finding in run.findings])
-    )
+    body = _photographs(run) if run.kind == "attack" else _curve(run)
+    return Group(*body, *_remarks([f"{finding} [{finding.code}]" for finding in run.findings]))
 
 
 def comparison(compared: Comparison) -> Group:
@@ -45,12 +44,13 @@ def as_text(renderable: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
-def _summary(run: Run) -> Iterator[RenderableType]:
-    if run.kind == "attack":
-        for position, image in enumerate(run.images):
-            yield text(f"{image.name}: {story.photo_line(run, position)}")
-        yield from map(text, run.notes)
-        return
+def _photographs(run: Run) -> Iterator[Text]:
+    for position, image in enumerate(run.images):
+        yield text(f"{image.name}: {story.photo_line(run, position)}")
+    yield from map(text, run.notes)
+
+
+def _curve(run: Run) -> Iterator[RenderableType]:
     count = len(run.images) // run.repeats
     yield text(f"{run.model.name} on {count:,} images from {run.data.name}", "bold")
     yield text(story.threat_line(run))

@@ -192,6 +192,9 @@ class Run(BaseModel):
         index = self.settings.reject_class
         return None if index is None else self.model.classes[index]
 
+    def class_name(self, index: int | None) -> str:
+        return "no answer" if index is None else self.model.classes[index]
+
     @property
     def wording(self) -> Wording:
         """Release 0.1.0 stored none, and had only these."""

@@ -38,7 +38,8 @@ class L1(Ball):
         large, small = kept(below), kept(above)
         blend = (eps - small.sum(1)) / (large - small).sum(1).clamp_min(1e-30)
         moved = torch.lerp(small, large, blend.clamp(0, 1)[:, None])
-        return self.clip(torch.addcmul(origin, moved, delta.sign()))
+        way = delta.sign() * (eps > 0)[:, None]  # at zero, rounding would leave a trace
+        return self.clip(torch.addcmul(origin, moved, way))
 
     def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: float) -> Tensor:
         # The steepest step moves a few values at a time. A dense one lets the projection choose,
