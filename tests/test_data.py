@@ -14,8 +14,9 @@ import brittle
 from brittle import BrittleError
 from brittle.data import decode as decoding
 from brittle.data.labels import Classes, imagenet_classes, map_labels
+from brittle.data.parts import open_part
 from brittle.data.preprocessing import Preprocessing
-from brittle.data.sources import open_data
+from brittle.data.sources import open_data, parts_of
 from brittle.progress import Reporter
 
 QUIET = Reporter(False)
@@ -119,9 +120,8 @@ def test_a_file_name_that_is_not_text_does_no_harm(colours, tmp_path):
 def test_a_split_is_used_but_a_class_called_train_is_not_one(tmp_path):
     for part in ("Train", "val"):
         write_colours(tmp_path / "split" / part, ["a", "b"], 1 + (part == "val"))
-    assert (
-        len(open_data(tmp_path / "split")) == 4 and len(open_data(tmp_path / "split", "train")) == 2
-    )
+    assert len(open_data(tmp_path / "split")) == 4
+    assert len(open_part(parts_of(tmp_path / "split"), "train")) == 2
     assert len(open_data(write_colours(tmp_path / "vehicles", ["bus", "train"], 1))) == 2
 
 
@@ -261,7 +261,8 @@ def test_mnist_is_read_from_torchvisions_files(tmp_path, monkeypatch):
         (raw / f"{part}-labels-idx1-ubyte").write_bytes(
             np.array([2049, count], ">i4").tobytes() + bytes([7]) * count
         )
-    assert listing("mnist") == [("0", 7), ("1", 7)] and len(open_data("mnist", "train")) == 3
+    assert listing("mnist") == [("0", 7), ("1", 7)]
+    assert len(open_part(parts_of("mnist"), "train")) == 3
     assert torch.equal(
         open_data("mnist").pixels(Preprocessing(), (0, 1)), torch.full((2, 1, 28, 28), 0.2)
     )

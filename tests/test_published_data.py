@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader
 
 import brittle
 from brittle import BrittleError
-from brittle.data.sources import open_data, open_parts
+from brittle.data.parts import open_part
+from brittle.data.sources import open_data, open_parts, parts_of
 from brittle.progress import Reporter
 
 NAMES = ["blue", "green", "red"]
@@ -304,7 +305,8 @@ def test_arrays_give_the_images_of_a_clean_archive(tmp_path, arrays):
     np.savez_compressed(tmp_path / "saved.npz", **arrays)
     clean, saved = (assert_read(tmp_path / name, size=4) for name in ("clean.npz", "saved.npz"))
     assert [r.digest for r in saved.run.images] == [r.digest for r in clean.run.images]
-    assert open_data(tmp_path / "saved.npz", "train").is_training_part == (len(arrays) > 2)
+    training = open_part(parts_of(tmp_path / "saved.npz"), "train")
+    assert training.is_training_part == (len(arrays) > 2)
 
 
 @pytest.mark.parametrize(

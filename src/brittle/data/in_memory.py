@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
 
 from brittle.data.items import split_item
 from brittle.data.readers import ArrayFileReader, DatasetReader, Reader, TensorReader, stack_alike
@@ -15,20 +16,41 @@ from brittle.errors import BrittleError
 from brittle.randomness import private_state
 
 
-def open_tensors(images: Any, labels: Any) -> Samples:
+def open_object(data: Any) -> Samples:
+    if isinstance(data, Tensor | np.ndarray):
+        return _open_tensors(data, None)
+    is_pair = isinstance(data, tuple | list) and len(data) == 2
+    if is_pair and isinstance(data[0], Tensor | np.ndarray):
+        return _open_tensors(*data)
+    if isinstance(data, IterableDataset):
+        return _open_stream(DataLoader(data, batch_size=32))
+    if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, dict):
+        return _open_dataset(data)
+    if isinstance(data, Iterable):
+        return _open_stream(data)
+    raise BrittleError(
+        f"Cannot use a {type(data).__name__} as data. Give a path, (images, labels), "
+        "a Dataset or a DataLoader."
+    )
+
+
+def _open_tensors(images: Any, labels: Any) -> Samples:
     images = torch.as_tensor(images)
     check_images(images)
-    return numbered("tensors", TensorReader(channels_first(images)), labels)
+    is_last = images.dim() == 4 and images.shape[3] in (1, 3) and images.shape[1] not in (1, 3)
+    if is_last and images.dtype == torch.uint8:
+        images = images.permute(0, 3, 1, 2)
+    return numbered("tensors", TensorReader(images), labels)
 
 
-def open_dataset(dataset: Any) -> Samples:
+def _open_dataset(dataset: Any) -> Samples:
     reader = DatasetReader(dataset)
-    labels = [split_item(reader.item(key))[1] for key in range(len(dataset))]
+    labels = [reader.item(key)[1] for key in range(len(dataset))]
     plain = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
     return numbered(type(dataset).__name__, reader, plain)
 
 
-def open_stream(batches: Iterable[Any]) -> Samples:
+def _open_stream(batches: Iterable[Any]) -> Samples:
     """Write a one-way stream to a temporary file, so that any image can be read again."""
     file, first = tempfile.TemporaryFile(), None  # noqa: SIM115  (the reader keeps it open)
     labels: list[Label | None] = []
@@ -114,8 +136,3 @@ def check_images(images: Tensor) -> None:
         raise BrittleError(f"The images are {images.dtype}. Give floats, or uint8 from 0 to 255.")
     if not 2 <= images.dim() <= 4 or not images.numel():
         raise BrittleError(f"The images have shape {list(images.shape)}. Give [N, C, H, W].")
-
-
-def channels_first(images: Tensor) -> Tensor:
-    is_last = images.dim() == 4 and images.shape[3] in (1, 3) and images.shape[1] not in (1, 3)
-    return images.permute(0, 3, 1, 2) if is_last and images.dtype == torch.uint8 else images

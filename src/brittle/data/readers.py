@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,7 +27,9 @@ from brittle.errors import BrittleError
 from brittle.randomness import private_state
 
 T = TypeVar("T")
-Transform = Callable[[int, Picture], Tensor]  # of a key and its picture
+Transform = Callable[[int, Picture], T]  # of a key and its picture
+# An image's digest and anything that the user should know about it, or why it cannot be read.
+Inspection = tuple[str, str | None] | UnreadableImage
 VALUES_PER_BLOCK = 2**22
 
 
@@ -42,22 +44,19 @@ class Reader(ABC):
     seen_range: tuple[float, float] | None = None
     # Whether it holds pictures, to be preprocessed, and not tensors that are ready for the model.
     holds_pictures = False
-    # What `digests` has found that the user should know, by key.
-    remarks: Mapping[int, str] = {}
 
     @abstractmethod
     def raw(self, keys: Sequence[int]) -> Tensor: ...
 
     def read(self, keys: Sequence[int], preprocessing: Preprocessing) -> Tensor:
         pixels = self.raw(keys)
-        if not self.holds_pictures or (
-            preprocessing.size in (None, pixels.shape[2:])
-            and preprocessing.channels in (None, pixels.shape[1])
-        ):
+        has_size = preprocessing.size in (None, pixels.shape[2:])
+        has_channels = preprocessing.channels in (None, pixels.shape[1])
+        if not self.holds_pictures or (has_size and has_channels):
             return pixels
         return torch.stack([preprocessed(self._picture(image), preprocessing) for image in pixels])
 
-    def transformed(self, keys: Sequence[int], transform: Transform, detail: int) -> list[Tensor]:
+    def transformed(self, keys: Sequence[int], transform: Transform[T], detail: int) -> list[T]:
         """`transform` of each whole picture, which needs `detail` pixels a side at most."""
         pairs = zip(keys, self.raw(keys), strict=True)
         return [transform(key, self._picture(image)) for key, image in pairs]
@@ -69,10 +68,9 @@ class Reader(ABC):
 
     def shapes(self, keys: Sequence[int]) -> list[tuple[int, ...]]:
         """The channels, height and width of each picture as it is."""
-        found = self.transformed(keys, lambda _, picture: torch.tensor(shape_of(picture)), 0)
-        return [tuple(shape.tolist()) for shape in found]
+        return self.transformed(keys, lambda _, picture: shape_of(picture), 0)
 
-    def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[str | UnreadableImage]:
+    def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[Inspection]:
         block = max(1, VALUES_PER_BLOCK // self.raw(keys[:1]).numel())
         for start in range(0, len(keys), block):
             pixels = self.raw(keys[start : start + block]).cpu()
@@ -80,7 +78,7 @@ class Reader(ABC):
                 ends = torch.tensor([*map(float, pixels.aminmax()), *(self.seen_range or ())])
                 self.seen_range = float(ends.min()), float(ends.max())
             for image in pixels.contiguous().flatten(1).view(torch.uint8).numpy():
-                yield digest(image.data)
+                yield digest(image.data), None
 
 
 class TensorReader(Reader):
@@ -111,12 +109,12 @@ class DatasetReader(Reader):
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.count = dataset, len(dataset)
 
-    def item(self, key: int) -> Any:
+    def item(self, key: int) -> tuple[Tensor, Any]:
         with private_state(key):  # a random transform then gives the same image every time
-            return self.dataset[key]
+            return split_item(self.dataset[key])
 
     def raw(self, keys: Sequence[int]) -> Tensor:
-        images = [split_item(self.item(key))[0] for key in keys]
+        images = [self.item(key)[0] for key in keys]
         return stack_alike(images, [f"item {key}" for key in keys])
 
 
@@ -125,29 +123,23 @@ class FileReader(Reader):
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths, self.count = paths, len(paths)
-        self.remarks: dict[int, str] = {}
 
     def raw(self, keys: Sequence[int]) -> Tensor:
         return self.read(keys, Preprocessing())
 
     def read(self, keys: Sequence[int], preprocessing: Preprocessing) -> Tensor:
-        images = self._each(
-            keys, lambda key: preprocessed(read_picture(self.paths[key]), preprocessing)
-        )
+        images = self.transformed(keys, lambda _, picture: preprocessed(picture, preprocessing), 0)
         return stack_alike(at_one_depth(images), [str(self.paths[key]) for key in keys])
 
-    def transformed(self, keys: Sequence[int], transform: Transform, detail: int) -> list[Tensor]:
+    def transformed(self, keys: Sequence[int], transform: Transform[T], detail: int) -> list[T]:
         return self._each(keys, lambda key: transform(key, read_picture(self.paths[key], detail)))
 
-    def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[str | UnreadableImage]:
-        def attempt(key: int) -> str | UnreadableImage:
+    def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[Inspection]:
+        def attempt(key: int) -> Inspection:
             try:
-                found, remark = inspect(self.paths[key], fully=fully)
+                return inspect(self.paths[key], fully=fully)
             except UnreadableImage as error:
                 return error
-            if remark:
-                self.remarks[key] = remark
-            return found
 
         for start in range(0, len(keys), 256):
             yield from self._each(keys[start : start + 256], attempt)

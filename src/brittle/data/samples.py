@@ -70,11 +70,14 @@ class Samples:
         if self.items[0].digest:
             return self
         items, skipped = [], []
+        remarks = defaultdict(list)  # what had to be assumed, and the files that it applies to
         results = self.reader.digests(self.keys, fully=skip_unreadable)
         with reporter.task("Checking images", len(self)) as update:
             for item, result in zip(self.items, results, strict=True):
-                if isinstance(result, str):
-                    items.append(item._replace(digest=result))
+                if isinstance(result, tuple):
+                    found, remark = result
+                    items.append(item._replace(digest=found))
+                    remarks[remark].append(item.name)
                 elif skip_unreadable:
                     skipped.append(item.name)
                 else:
@@ -83,15 +86,8 @@ class Samples:
                     update(len(items))
         if not items:
             raise BrittleError(f"None of the images in {self.name} can be read. Check the files.")
-        return replace(self, items=items, skipped=skipped).noting(*self._remarks())
-
-    def _remarks(self) -> list[str]:
-        """What the reader had to assume, once for all the files that it applies to."""
-        names = defaultdict(list)
-        for item in self.items:
-            if remark := self.reader.remarks.get(item.key):
-                names[remark].append(item.name)
-        return [f"In {listing(some, 2)}, {remark}." for remark, some in names.items()]
+        notes = [f"In {listing(names, 2)}, {text}." for text, names in remarks.items() if text]
+        return replace(self, items=items, skipped=skipped).noting(*notes)
 
     def digest(self) -> str:
         return digest(" ".join(f"{item.digest}:{item.label!a}" for item in self.items).encode())
@@ -133,11 +129,11 @@ class Samples:
         for group in self.by_class(0):
             digests = sorted({self.items[position].digest for position in group})
             held.update(digests[: min(len(digests) - 1, math.ceil(share * len(digests)))])
-        is_held = [item.digest in held for item in self.items]
-        if not any(is_held):
+        if not held:
             raise BrittleError(f"{self.name} has too few images to hold any out. Add more.")
-        sides = [[i for i, flag in enumerate(is_held) if flag == side] for side in (False, True)]
-        return self.take(sides[0]), self.take(sides[1])
+        training = [item for item in self.items if item.digest not in held]
+        held_out = [item for item in self.items if item.digest in held]
+        return replace(self, items=training), replace(self, items=held_out)
 
     def pixels(self, preprocessing: Preprocessing, bounds: Bounds) -> Tensor:
         """All of these images, in the declared range. Use `take` first for a batch."""

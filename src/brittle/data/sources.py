@@ -1,31 +1,21 @@
 """Opening DATA, in any of its forms."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
 
 from brittle.data.finder import Finder
 from brittle.data.folders import open_files
 from brittle.data.image_lists import LIST_ENDINGS, read_image_list
-from brittle.data.in_memory import (
-    channels_first,
-    numbered,
-    open_dataset,
-    open_stream,
-    open_tensors,
-)
+from brittle.data.in_memory import numbered, open_object
 from brittle.data.layouts import folder_parts
 from brittle.data.listed_parts import table_parts
 from brittle.data.npz import npz_parts
-from brittle.data.parts import Part, Parts, Purpose, held_out_role, open_part, training_role
+from brittle.data.parts import Part, Parts, held_out_role, open_part, training_role
 from brittle.data.readers import TensorReader
 from brittle.data.samples import Samples
 from brittle.errors import BrittleError, gist
@@ -35,14 +25,14 @@ Data = Any  # a path, paths, (images, labels), images, a Dataset or a DataLoader
 _DOWNLOADS = {"mnist": "MNIST", "cifar10": "CIFAR10"}
 
 
-def open_data(data: Data, part: Purpose = "held-out") -> Samples:
-    """The images; where DATA has a split of its own, those of `part`."""
-    return open_part(_parts(data), part)
+def open_data(data: Data) -> Samples:
+    """The images; where DATA has a split of its own, the held-out ones."""
+    return open_part(parts_of(data), "held-out")
 
 
 def open_parts(data: Data, reporter: Reporter, skip_unreadable: bool) -> tuple[Samples, Samples]:
     """A training and a held-out part, both checked: the data's own, or else a stratified split."""
-    parts = _parts(data)
+    parts = parts_of(data)
     train = open_part(parts, "train").checked(reporter, skip_unreadable)
     if not (training_role(parts) and held_out_role(parts)):
         return train.split()
@@ -56,36 +46,17 @@ def open_parts(data: Data, reporter: Reporter, skip_unreadable: bool) -> tuple[S
     return train, held_out
 
 
-def _parts(data: Data) -> Parts:
-    if isinstance(data, str | os.PathLike):
-        return _parts_at(data)
-    if isinstance(data, tuple | list) and len(data) == 1 and isinstance(data[0], str | os.PathLike):
-        return _parts_at(data[0])
-    return _undivided(_open_object(data))
+def parts_of(data: Data) -> Parts:
+    paths = data if isinstance(data, tuple | list) else [data]
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        return _undivided(open_object(data))
+    if len(paths) > 1:
+        return _undivided(open_files([Path(path) for path in paths]))
+    return _parts_at(paths[0])
 
 
 def _undivided(samples: Samples) -> Parts:
     return {"all": Part(samples.name, samples.labelled, lambda: samples)}
-
-
-def _open_object(data: Data) -> Samples:
-    if isinstance(data, Tensor | np.ndarray):
-        return open_tensors(data, None)
-    if isinstance(data, tuple | list) and data:
-        if all(isinstance(item, str | os.PathLike) for item in data):
-            return open_files([*map(Path, data)])
-        if len(data) == 2 and isinstance(data[0], Tensor | np.ndarray):
-            return open_tensors(*data)
-    if isinstance(data, IterableDataset):
-        data = DataLoader(data, batch_size=32)
-    if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, dict):
-        return open_dataset(data)
-    if isinstance(data, Iterable):
-        return open_stream(data)
-    raise BrittleError(
-        f"Cannot use a {type(data).__name__} as data. Give a path, (images, labels), "
-        "a Dataset or a DataLoader."
-    )
 
 
 def _parts_at(data: str | os.PathLike[str]) -> Parts:
@@ -134,7 +105,8 @@ def _download(name: str, is_training: bool) -> Samples:
             "or give a copy as an .npz or a folder."
         ) from None
     images = torch.as_tensor(dataset.data)
-    reader = TensorReader(channels_first(images.reshape(*images.shape[:3], -1)))
+    channels_last = images.reshape(*images.shape[:3], -1)
+    reader = TensorReader(channels_last.permute(0, 3, 1, 2))
     reader.holds_pictures = True
     samples = numbered(name, reader, dataset.targets)
     names = dataset.classes if name == "cifar10" else []
