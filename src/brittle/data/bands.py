@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.TiffImagePlugin import EXTRASAMPLES, TiffImageFile
 
-_UNSPECIFIED, _PREMULTIPLIED = 0, 1  # what a TIFF says of a band beyond its colours
+_UNSPECIFIED, PREMULTIPLIED = 0, 1  # what a TIFF says of a band beyond its colours
 _LEFT_OUT = "the bands after the third hold measurements, not transparency, and were left out"
 _ON_WHITE = (
     "the fourth band was taken as transparency and laid on white, though little of it is opaque. "
@@ -20,21 +20,17 @@ def fourth_band(image: Image.Image, band: NDArray[Any] | None) -> tuple[bool, st
 
     Most programs mark any fourth band of a TIFF as transparency, so its values have to decide.
     """
-    declared = _extra_band(image)
+    declared = declared_band(image)
     if declared == _UNSPECIFIED:
         return True, _LEFT_OUT
-    if band is None or declared == _PREMULTIPLIED or _is_cut_out(band):
+    if band is None or declared == PREMULTIPLIED or _is_cut_out(band):
         return False, None
     if image.format == "TIFF" and band.min() < band.max():
         return True, _LEFT_OUT
     return False, _ON_WHITE
 
 
-def is_premultiplied(image: Image.Image) -> bool:
-    return _extra_band(image) == _PREMULTIPLIED
-
-
-def _extra_band(image: Image.Image) -> int | None:
+def declared_band(image: Image.Image) -> int | None:
     declared = image.tag_v2.get(EXTRASAMPLES) if isinstance(image, TiffImageFile) else None
     return int(declared[0]) if declared else None
 

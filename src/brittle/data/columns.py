@@ -62,17 +62,15 @@ class Labels:
 
 def find_labels(table: Table) -> Labels:
     bookkeeping = table.headed(ID_HEADINGS | ASIDE_HEADINGS)
-    split = split_column(table)
+    split = _split_column(table)
     columns = [i for i in table.other_columns() if i != split]
     others = [i for i in columns if i not in bookkeeping]
     # A class may be called anything, `label` and `note` included.
     is_roboflow = table.path.name == "_classes.csv" and _are_flags(table, columns)
     if is_roboflow or _have_one_mark(table, columns):
         return Labels(table, columns, is_one_hot=True)
-    is_headed = any(map(table.headed, LABEL_HEADINGS))
-    if _have_one_mark(table, others) or (
-        len(others) > 1 and not is_headed and _are_flags(table, others)
-    ):
+    is_undecided = len(others) > 1 and not table.headed(LABEL_HEADINGS)
+    if _have_one_mark(table, others) or (is_undecided and _are_flags(table, others)):
         return Labels(table, others, is_one_hot=True)
     # Alone, even `y` is the label. Beside other columns it may be a coordinate.
     geometry = [i for i in others if _is_geometry(table, i)]
@@ -109,27 +107,27 @@ def _without_box(table: Table, columns: list[int]) -> list[int]:
     return columns[:1] if are_numbers == [False, True, True, True, True] else columns
 
 
-def split_column(table: Table) -> int | None:
+def _split_column(table: Table) -> int | None:
     """Known by its heading, or by holding nothing but the names of parts."""
     if headed := table.headed(_SPLIT_HEADINGS | _FLAG_HEADINGS.keys()):
         return headed[0]
-    labels = [column for headings in LABEL_HEADINGS for column in table.headed(headings)]
+    labels = table.headed(LABEL_HEADINGS)
     likely = table.headed(_LIKELY_SPLIT_HEADINGS)
     for column in range(len(table.rows[0].cells)):
         if column == table.key or column in labels:
             continue
         values = table.values(column)
-        named = (value.lower() in ROLE_WORDS for value in values)
+        named = [value.lower() in ROLE_WORDS for value in values]
         # One word in the only column divides nothing: it is a class, such as `valid`.
         is_class = len(values) == 1 and table.other_columns() == [column]
-        if any(named) if column in likely else all(named) and not is_class:
+        if (column in likely and any(named)) or (all(named) and not is_class):
             return column
     return None
 
 
 def rows_by_role(table: Table) -> dict[Role, list[Row]]:
     """By the table's own split, if it has one."""
-    column = split_column(table)
+    column = _split_column(table)
     if column is None:
         return {"all": table.rows}
     roles = {value: _role(table.heading(column), value) for value in table.values(column)}

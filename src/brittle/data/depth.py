@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TiffImageFile
 from torch import Tensor
 
-from brittle.data.bands import fourth_band, is_premultiplied
+from brittle.data.bands import PREMULTIPLIED, declared_band, fourth_band
 
 SIXTEEN_BITS = 65535
 
@@ -40,7 +40,8 @@ def read_deep(image: Image.Image, content: bytes) -> tuple[Tensor, str | None]:
     is_measurement, remark = fourth_band(image, band)
     if band is not None and not is_measurement:
         alpha = band[..., None] / np.float32(SIXTEEN_BITS)
-        pixels = (pixels if is_premultiplied(image) else pixels * alpha) + (1 - alpha)
+        shown = pixels if declared_band(image) == PREMULTIPLIED else pixels * alpha
+        pixels = shown + (1 - alpha)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     upright = [_upright(pixels[..., i], orientation) for i in range(colours)]
     return torch.from_numpy(np.stack(upright)).clamp(0, 1), remark

@@ -35,7 +35,7 @@ class Finder:
                 if stem.isdecimal():
                     index[_as_number(stem)].append(path)
                 tail = tail.partition("/")[2]
-        return dict(index)
+        return index
 
     def _walk(self) -> list[str]:
         found, seen = [], set()

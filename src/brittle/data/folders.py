@@ -22,8 +22,16 @@ _FILE_ENDING = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,4}$")
 def open_folder(root: Path) -> Samples:
     """Class folders, or images with no labels."""
     folders, files = contents(root)
-    found = [(path, folder.name) for folder in folders for path in _files(folder, {root.resolve()})]
-    images = [(path, label) for path, label in found if is_image(path.name)]
+    # macOS stores accents apart from their letters.
+    classes = [printable(unicodedata.normalize("NFC", folder.name)) for folder in folders]
+    images, labels, ignored = [], [], []
+    for folder, label in zip(folders, classes, strict=True):
+        for path in _files(folder, {root.resolve()}):
+            if is_image(path.name):
+                images.append(path)
+                labels.append(label)
+            else:
+                ignored.append(path)
     loose = [file for file in files if is_image(file.name)]
     if not images and not loose:
         raise BrittleError(f"There are no images in {root}. Give it a folder of images per class.")
@@ -32,17 +40,16 @@ def open_folder(root: Path) -> Samples:
             f"{root} has {len(loose)} images of its own beside folders with {len(images)}, so "
             "the labels are unclear. Move them into class folders, or list the files as DATA."
         )
-    ignored = [path for path, _ in found if not is_image(path.name)] + (loose if images else [])
-    names = printable(listing((name_within(root, path) for path in ignored), 3))
-    paths = [path for path, _ in images] or loose
-    classes = {folder.name: _composed(folder.name) for folder in folders}
-    labels = [classes[label] for _, label in images] if images else [None for _ in loose]
+    if images:
+        ignored += loose
+    paths = images or loose
+    names = printable(listing((_name_within(root, path) for path in ignored), 3))
     return Samples(
         shareable(root),
         FileReader(paths),
-        listed([name_within(root, path) for path in paths], labels),
+        listed([_name_within(root, path) for path in paths], labels or [None] * len(loose)),
         str(root.resolve()),
-        classes=list(classes.values()) if images else [],
+        classes=classes if images else [],
         notes=[f"Left out, as not an image in a class folder: {names}."] if ignored else [],
     )
 
@@ -81,7 +88,7 @@ def is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in _SYSTEM_FOLDERS
 
 
-def name_within(root: Path, path: Path) -> str:
+def _name_within(root: Path, path: Path) -> str:
     """`relative_to`, at a fraction of its cost."""
     return "/".join(path.parts[len(root.parts) :])
 
@@ -93,11 +100,6 @@ def contents(folder: Path) -> tuple[list[Path], list[Path]]:
     return folders, [path for path, is_folder in entries if not is_folder]
 
 
-def _composed(name: str) -> str:
-    """macOS stores accents apart from their letters."""
-    return printable(unicodedata.normalize("NFC", name))
-
-
 def _entries(folder: Path) -> list[tuple[Path, bool]]:
     """In natural order, each with whether it is a folder."""
     with os.scandir(folder) as scan:
@@ -106,20 +108,16 @@ def _entries(folder: Path) -> list[tuple[Path, bool]]:
     for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
         path = folder / entry.name
         if entry.is_symlink() and not path.exists():
-            _refuse_lost_folder(path)
+            # A lost image is reported with the other unreadable files, but a lost class is not.
+            if not _FILE_ENDING.search(path.name):
+                raise BrittleError(
+                    f"{path} is a link to {path.readlink()}, which is not there, so its images "
+                    "would be missing. Repair the link or remove it."
+                )
             entries.append((path, False))
         elif not (entry.is_dir() and _is_our_output(path)):
             entries.append((path, entry.is_dir()))
     return entries
-
-
-def _refuse_lost_folder(link: Path) -> None:
-    """A lost image is reported with the other unreadable files, but a lost class would not be."""
-    if not _FILE_ENDING.search(link.name):
-        raise BrittleError(
-            f"{link} is a link to {link.readlink()}, which is not there, so its images would be "
-            "missing. Repair the link or remove it."
-        )
 
 
 def _is_our_output(folder: Path) -> bool:

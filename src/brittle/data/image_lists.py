@@ -17,7 +17,7 @@ LIST_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl")
 _ANY_ENDING = "|".join(map(re.escape, sorted(ENDINGS)))
 # The path may hold spaces if it has an ending, which shows where it stops.
 _PATH_THEN_LABEL = re.compile(rf'"?(.+?(?:{_ANY_ENDING})|\S+?)"?\s+(.+)', re.IGNORECASE)
-_HEADINGS = ID_HEADINGS.union(*LABEL_HEADINGS)
+_HEADINGS = ID_HEADINGS | LABEL_HEADINGS
 
 
 def read_image_list(path: Path, finder: Finder) -> Table | None:
@@ -72,15 +72,10 @@ def _spaced_rows(text: str) -> list[Row]:
 def _find_ids(path: Path, rows: list[Row], finder: Finder) -> Table | None:
     """Where names have no endings, the key is the column that matches the files nearby."""
     counts = count_fitting(rows, lambda cell: bool(finder.matches(cell)))
-    if not counts:
-        return None
+    columns = sorted(counts)
     start = next((i for i, row in enumerate(rows[:50]) if _is_header(row)), None)
-    header = Row(0, []) if start is None else rows[start]
-    # Where files are numbered, row numbers and class numbers match some of them too.
-    columns = [i for i in sorted(counts) if match_key(header.cell(i)) in ID_HEADINGS]
-    if not columns and start is not None:
-        columns = [i for i in sorted(counts) if _may_head_ids(header.cell(i))]
-    columns = columns or ([] if start is not None else sorted(counts))
+    if start is not None:
+        columns = _headed_as_ids(rows[start], columns)
     if not columns:
         return None
     key = max(columns, key=counts.__getitem__)
@@ -100,8 +95,11 @@ def _is_header(row: Row) -> bool:
     return any(match_key(cell) in _HEADINGS for cell in row.cells)
 
 
-def _may_head_ids(heading: str) -> bool:
-    return bool(heading) and match_key(heading) not in _HEADINGS | ASIDE_HEADINGS
+def _headed_as_ids(header: Row, columns: list[int]) -> list[int]:
+    """Where files are numbered, row numbers and class numbers match some of them too."""
+    headings = {i: match_key(header.cell(i)) for i in columns if header.cell(i)}
+    known = [i for i, heading in headings.items() if heading in ID_HEADINGS]
+    return known or [i for i in headings if headings[i] not in _HEADINGS | ASIDE_HEADINGS]
 
 
 def _first_id(rows: list[Row], key: int, finder: Finder) -> int:

@@ -51,8 +51,9 @@ def parts_from_tables(
 
 def _tables_about(finder: Finder, files: list[Path], bare: dict[Role, Path]) -> list[Table]:
     """The tables among `files` that list images in the `bare` folders."""
-    folder, tables = finder.folder, []
-    prefixes = tuple("".join(f"{p}/" for p in f.relative_to(folder).parts) for f in bare.values())
+    insides = [folder.relative_to(finder.folder).as_posix() for folder in bare.values()]
+    prefixes = tuple("" if inside == "." else f"{inside}/" for inside in insides)
+    tables = []
     for file in files:
         ending = file.suffix.lower()
         if ending not in LIST_ENDINGS or _NOT_THE_TRUTH.intersection(words(file.stem)):

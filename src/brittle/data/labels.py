@@ -1,7 +1,7 @@
 """Matching the data's labels, and targets, to a model's classes."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cache, cached_property
@@ -33,8 +33,8 @@ class Classes:
     def short_names(self) -> list[str]:
         """Without synonyms: 'tench' for 'tench, Tinca tinca', unless two would then be equal."""
         firsts = [name.split(", ")[0] for name in self.names]
-        places = _places([first] for first in firsts)
-        return [f if len(places[f]) == 1 else n for f, n in zip(firsts, self.names, strict=True)]
+        counts = Counter(firsts)
+        return [f if counts[f] == 1 else n for f, n in zip(firsts, self.names, strict=True)]
 
     @cached_property
     def _spellings(self) -> list[dict[str, list[int]]]:
@@ -125,13 +125,12 @@ def map_labels(
         renamed = {str(label): value for label, value in (label_map or {}).items()}
     else:
         renamed = dict(read_mapping(Path(label_map), [str(label) for label in distinct]))
-    found = {
-        label: classes.require(renamed[str(label)])
-        if str(label) in renamed
-        else classes.find(label)
-        for label in distinct
-    }
-    index = {label: place for label, place in found.items() if place is not None}
+    index = {}
+    for label in distinct:
+        if str(label) in renamed:
+            index[label] = classes.require(renamed[str(label)])
+        elif (place := classes.find(label)) is not None:
+            index[label] = place
     missing = [label for label in distinct if label not in index]
     if not missing:
         return [index[label] for label in given], None

@@ -5,13 +5,7 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from brittle.data.folders import (
-    are_too_many_loose,
-    contents,
-    images_in,
-    is_image,
-    open_folder,
-)
+from brittle.data.folders import are_too_many_loose, contents, images_in, is_image, open_folder
 from brittle.data.image_lists import LIST_ENDINGS
 from brittle.data.label_files import parts_from_tables
 from brittle.data.parts import (
@@ -37,7 +31,7 @@ _OTHER_LABEL_ENDINGS = (".txt", ".json", ".xml", ".mat", ".npy")
 def folder_parts(root: Path) -> Parts:
     parts, _ = _parts_in(root, "all")
     if "all" in parts and not parts["all"].labelled:
-        parts["all"] = parts["all"].noting(*_about_tables_above(root))
+        parts["all"] = parts["all"].noting(*_about_tables_above(root.absolute()))
     is_training = "train" in (role_of(root.absolute().name), role_of_folder(root))
     if parts.keys() == {"all"} and is_training:
         return {"train": parts["all"]}
@@ -74,7 +68,8 @@ def _parts_in(
         bare = {} if _are_classes(filled, loose) else {role: folder}
     # Tables are often kept in a folder of their own, such as annotations.
     aside = [file for inner in folders if inner not in filled for file in contents(inner)[1]]
-    files += aside if bare else []
+    if bare:
+        files += aside
     listed, used = parts_from_tables(folder, files, role, split, bare)
     if listed:
         settled = {r: part for r, part in parts.items() if r not in bare}
@@ -100,10 +95,10 @@ def _about_split_lists(files: list[Path]) -> list[str]:
 
 def _about_tables_above(folder: Path) -> list[str]:
     """DATA is `train_images`, say, and train.csv lies beside it."""
-    role, above = role_of(folder.absolute().name), folder.absolute().parent
-    if role == "all" and not is_filler(folder.absolute().name):
+    role = role_of(folder.name)
+    if role == "all" and not is_filler(folder.name):
         return []
-    tables = sorted(file for ending in LIST_ENDINGS for file in above.glob(f"*{ending}"))
+    tables = sorted(file for ending in LIST_ENDINGS for file in folder.parent.glob(f"*{ending}"))
     fitting = [f.name for f in tables if role_of(f.stem) == role != "all" or f.suffix == ".csv"]
     names = printable(listing(fitting, 3))
     remedy = "To use labels from there, give the table as DATA."
@@ -145,13 +140,13 @@ def _preference(folder: Path) -> int:
 
 def _only_wraps(outer: Path, inner: Path, role: Role, classes: Collection[str]) -> bool:
     """Whether the one folder in `outer` is left from unpacking an archive, and not a class."""
-    if inner.is_symlink() and inner.resolve() in (outer.resolve(), *outer.resolve().parents):
+    if inner.is_symlink() and outer.resolve().is_relative_to(inner.resolve()):
         return False
     if inner.name in classes:
         return False
-    folders, _ = contents(inner)
     if is_filler(inner.name) or (role != "all" and role_of(inner.name) == role):
         return True
+    folders, _ = contents(inner)
     if inner.name == outer.absolute().name:
         return bool(folders) or role_of(inner.name) != "all"
     if role == "test" and inner.name.lower() in ("unknown", "unlabeled", "unlabelled"):

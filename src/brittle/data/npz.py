@@ -45,13 +45,14 @@ def npz_parts(path: Path) -> Parts:
         images = {"all": "images"}
     labels = {role: name for role, name in labels.items() if role in images}
     unread = [printable(name) for name in names if name not in [*images.values(), *labels.values()]]
+    notes = [f"Arrays left unread: {listing(unread)}."] if unread else []
     parts: Parts = {}
     for role, name in images.items():
         if role not in labels and any(not labels or role_of(other) == role for other in unread):
             raise BrittleError(f"{path} has {listing(unread)} but no `labels`. {_REMEDY}")
         title = f"{printable(name)} of {shareable(path)}"
         part = Part(title, role in labels, partial(_open, path, name, labels.get(role)))
-        parts[role] = part.noting(f"Arrays left unread: {listing(unread)}.") if unread else part
+        parts[role] = part.noting(*notes)
     return parts
 
 

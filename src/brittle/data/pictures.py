@@ -20,8 +20,6 @@ def shape_of(picture: Picture) -> tuple[int, ...]:
 
 def preprocessed(picture: Picture, preprocessing: Preprocessing) -> Tensor:
     """uint8 levels from an 8-bit picture, and floats from 0 to 1 from a deeper one."""
-    if not isinstance(picture, Tensor):
-        return preprocessing(picture)
     return reshaped(picture, preprocessing, preprocessing.model_copy(update={"channels": None}))
 
 

@@ -11,11 +11,12 @@ from brittle.errors import BrittleError, listing
 from brittle.names import match_key, printable
 
 # From the surest to the least sure. `y` is not here, as it is just as often a coordinate.
-LABEL_HEADINGS = (
+_RANKED_LABEL_HEADINGS = (
     {"label", "labels", "class", "classes"},
     {"category", "target", "class name", "classname", "label name"},
     {"class id", "classid", "label id", "category id"},
 )
+LABEL_HEADINGS = frozenset[str]().union(*_RANKED_LABEL_HEADINGS)
 _SPREADSHEET_NUMBER = re.compile(r"^([0-9]+)[.,]0{1,2}$")
 
 
@@ -52,7 +53,7 @@ class Table:
 
     def label_column(self, others: Sequence[int]) -> int | None:
         """The one that is headed as the label, or else the only one of `others`."""
-        choices = next(filter(None, map(self.headed, LABEL_HEADINGS)), others)
+        choices = next(filter(None, map(self.headed, _RANKED_LABEL_HEADINGS)), others)
         if len(choices) > 1:
             raise BrittleError(
                 f"{self.path} has several columns that could be the class ({self.titles(choices)})."
