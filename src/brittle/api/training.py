@@ -13,8 +13,10 @@ from brittle.models.loaders.saved import CARD
 from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.randomness import private_state
-from brittle.training.corpus import open_split
-from brittle.training.run import JOB, Plan, make_model, train_into
+from brittle.training.corpus import Corpus, open_split
+from brittle.training.loop import Trainer
+from brittle.training.plan import Plan
+from brittle.training.run import JOB, claim, identity, make_model, train_into
 from brittle.workers import Workers
 
 
@@ -37,6 +39,12 @@ def train(config: TrainConfig) -> Model:
         card, network = make_model(plan, training, classes)
         with ExitStack() as held:  # by the leader, for all workers
             workers.from_leader(lambda: held.enter_context(writing_to(folder, CARD, JOB)))
-            parts = training, held_out
-            train_into(folder, plan, card, network.to(place), parts, workers, reporter)
+            job = identity(plan, [training, held_out])
+            if workers.from_leader(lambda: claim(folder, job)):
+                reporter.say(f"{folder} already holds this model, finished.")
+            else:
+                seen = Corpus(training, classes, card.preprocessing)
+                unseen = Corpus(held_out, classes, card.preprocessing)
+                trainer = Trainer(network.to(place), seen, unseen, plan, workers, reporter)
+                train_into(folder, job, card, trainer)
     return load_model(folder).to(place)

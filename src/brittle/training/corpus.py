@@ -1,6 +1,5 @@
 """The images to train on and to hold out, with their classes, served in augmented batches."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from brittle.data.decode import Picture
+from brittle.data.labels import Classes, map_labels
 from brittle.data.pictures import at_one_depth, reshaped
 from brittle.data.preprocessing import Preprocessing, to_levels
 from brittle.data.samples import Samples, check_range, in_range
@@ -59,22 +59,20 @@ def _class_names(samples: Samples) -> list[str]:
             f"{samples.name} has only one class, {names[0]!r}. Training needs at least two, "
             "each in a folder of its own."
         )
-    return (samples.classes or [str(i) for i in range(max(numbers) + 1)]) if numbers else names
+    if not numbers:
+        return names
+    return samples.classes or [str(i) for i in range(max(numbers) + 1)]
 
 
-@dataclass(frozen=True)
 class Corpus:
-    samples: Samples
-    labels: Tensor
-    preprocessing: Preprocessing
+    def __init__(self, samples: Samples, classes: list[str], preprocessing: Preprocessing) -> None:
+        self.samples, self.preprocessing = samples, preprocessing
+        self.labels = torch.tensor(map_labels(samples, Classes(len(classes), classes))[0])
+        # Grey images are often digits or letters, which a mirror would change.
+        self._flip_chance = 0.5 if preprocessing.channels == 3 else 0.0
 
     def __len__(self) -> int:
         return len(self.samples)
-
-    @property
-    def may_flip(self) -> bool:
-        """Grey images are often digits or letters, which a mirror would change."""
-        return self.preprocessing.channels == 3
 
     @cached_property
     def _cache(self) -> Tensor | None:
@@ -99,7 +97,7 @@ class Corpus:
         corners = (dice[:, :2] * (2 * reach + 1)).long().tolist()
         pairs = zip(padded, corners, strict=True)
         x = torch.stack([image[:, t : t + height, s : s + width] for image, (t, s) in pairs])
-        return torch.where((dice[:, 2] < 0.5 * self.may_flip).view(-1, 1, 1, 1), x.flip(3), x)
+        return torch.where((dice[:, 2] < self._flip_chance).view(-1, 1, 1, 1), x.flip(3), x)
 
     def views(self, positions: Tensor, salt: int, crops: int, plain: bool) -> Tensor:
         """[images, views, C, H, W]: the plain image if asked for, then random crops of it.
@@ -132,4 +130,4 @@ class Corpus:
         left, top = left * (picture.width - width), top * (picture.height - height)
         box = (left, top, min(picture.width, left + width), min(picture.height, top + height))
         view = picture.resize(self.preprocessing.size[::-1], self.preprocessing.resampling, box)
-        return to_levels(ImageOps.mirror(view) if flip < 0.5 * self.may_flip else view)
+        return to_levels(ImageOps.mirror(view) if flip < self._flip_chance else view)

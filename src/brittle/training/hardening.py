@@ -1,6 +1,6 @@
 """Adversarial training, through the same attacks that `evaluate` uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -19,7 +19,7 @@ from brittle.training.corpus import UNIT
 # Plain FGSM teaches a model to hide its gradients. A random start and a slightly long step put
 # that off (Wong et al. 2020, arXiv 2001.03994).
 FAST_FGSM = PGD(steps=1, step_size=1.25)
-CHECK = PGD(steps=20)
+_CHECK = PGD(steps=20)
 
 
 @dataclass(frozen=True)
@@ -39,29 +39,25 @@ class Hardening:
                 "Adversarial training needs both, as in --adversarial pgd --eps 8/255."
             )
         norm = parse_norm(norm)
-        check_budgets([budget := parse_budget(eps)], norm, UNIT)
+        budget = parse_budget(eps)
+        check_budgets([budget], norm, UNIT)
         chosen, *others = resolve_attacks(attack, make_ball(norm), "standard", targeted=False)
         if others or chosen.stops_at_boundary:
             raise BrittleError("Train against one attack that takes every step: pgd or fgsm.")
         return cls(FAST_FGSM if chosen == FGSM() else chosen, norm, budget)
 
-    @property
-    def is_one_step(self) -> bool:
-        return getattr(self.attack, "steps", None) == 1
+    def checks(self) -> dict[str, "Hardening"]:
+        """What the held-out images face after each epoch, by the name of its score."""
+        checks = {"attacked": replace(self, attack=_CHECK)}
+        if getattr(self.attack, "steps", None) == 1:
+            checks["one step"] = replace(self, attack=FGSM())
+        return checks
 
-    def perturb(
-        self,
-        model: Model,
-        x: Tensor,
-        y: Tensor,
-        seed: int,
-        share: float = 1.0,
-        attack: Attack | None = None,
-    ) -> Tensor:
+    def perturb(self, model: Model, x: Tensor, y: Tensor, seed: int, share: float = 1.0) -> Tensor:
         """The batch under attack at `share` of the budget."""
         shape = tuple(x.shape[1:])
         guide = Autograd(Feed(model), shape, x.device, Batches(len(x)))
         rows = Rows.of(x.flatten(1), Goal(y), seed, self.eps * share)
         with model.borrowed():
             ball = make_ball(self.norm, UNIT, shape)
-            return craft(guide, ball, [attack or self.attack], rows).view_as(x)
+            return craft(guide, ball, [self.attack], rows).view_as(x)

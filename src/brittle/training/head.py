@@ -30,11 +30,11 @@ def fit_head(
     blocks = torch.arange(len(corpus)).split(_IMAGES_PER_FILE)
     paths = [work / f"features-{number}.safetensors" for number in range(len(blocks))]
     todo = workers.from_leader(lambda: [i for i, path in enumerate(paths) if not path.exists()])
-    done = len(blocks) - len(todo)
+    done = (len(blocks) - len(todo)) * _IMAGES_PER_FILE
     with (
         model.borrowed(),
         _without(model, head),
-        reporter.task("Computing features", len(corpus), done * _IMAGES_PER_FILE) as update,
+        reporter.task("Computing features", len(corpus), done) as update,
     ):
         sample = corpus.views(blocks[0][:2], seed, 0, plain=True)[:, 0]
         backbone = model.examine(Trial(sample.to(device))).guide
@@ -42,7 +42,8 @@ def fit_head(
             views = corpus.views(blocks[number], seed, _CROPS, plain=True).to(device)
             features = backbone.logits(views.flatten(0, 1).flatten(1))
             write_whole(paths[number], save({"features": features.cpu().contiguous()}))
-            update(min(len(corpus), (done := done + workers.count) * _IMAGES_PER_FILE))
+            done += workers.count * _IMAGES_PER_FILE
+            update(min(len(corpus), done))
     workers.wait()
     features = torch.cat([load_file(path)["features"] for path in paths]).to(device)
     labels = corpus.labels.repeat_interleave(1 + _CROPS).to(device)
@@ -54,9 +55,9 @@ def fit_head(
 
 def linear_head(net: Any) -> Any:
     """A timm network's last layer, or None if it has no single linear one."""
-    head = net.get_classifier() if hasattr(net, "get_classifier") else None
+    head: Any = net.get_classifier() if hasattr(net, "get_classifier") else None
     is_linear = isinstance(head, nn.Linear | nn.Conv2d) and head.weight[0, 0].numel() == 1
-    return head if head and is_linear and head.bias is not None else None
+    return head if is_linear and head.bias is not None else None
 
 
 @contextmanager
@@ -81,9 +82,8 @@ def _logistic_regression(
 
     def objective() -> Tensor:
         solver.zero_grad()
-        loss = (
-            F.cross_entropy(F.linear(inputs, weight, bias), labels) + decay * weight.square().sum()
-        )
+        logits = F.linear(inputs, weight, bias)
+        loss = F.cross_entropy(logits, labels) + decay * weight.square().sum()
         loss.backward()
         return loss
 

@@ -36,9 +36,11 @@ class Card(BaseModel):
         assert size and channels
         if self.architecture in FROM_SCRATCH:
             net = FROM_SCRATCH[self.architecture]((channels, *size), len(self.classes))
-        backbone = self.architecture.removeprefix("timm:")
+        elif net is None:
+            backbone = self.architecture.removeprefix("timm:")
+            net = create_timm(backbone, False, size, num_classes=len(self.classes))
         return Model(
-            net or create_timm(backbone, False, len(self.classes), size),
+            net,
             name,
             preprocessing=self.preprocessing,
             classes=self.classes,

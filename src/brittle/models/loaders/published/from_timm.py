@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
 from brittle.data.labels import imagenet_classes
 from brittle.data.preprocessing import Preprocessing, Size
 from brittle.errors import BrittleError, gist, unknown
@@ -27,13 +25,7 @@ class KeepingRatio(Preprocessing):
         return round(height / ratio), round(width / ratio)
 
 
-def create_timm(
-    name: str,
-    pretrained: bool,
-    classes: int | None = None,
-    size: Size | None = None,
-    **options: Any,
-) -> nn.Module:
+def create_timm(name: str, pretrained: bool, size: Size | None = None, **options: Any) -> Any:
     import timm
 
     if ":" not in name and not timm.is_model(name):
@@ -43,7 +35,7 @@ def create_timm(
         # A transformer has to be built for its input size; a CNN has no such option.
         if config and config.fixed_input_size:
             options["img_size"] = size
-        return timm.create_model(name, pretrained=pretrained, num_classes=classes, **options)
+        return timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the hub's client raises many kinds
         raise BrittleError(
             f"Cannot load timm:{name} ({gist(error)}). Check the name and the connection."
@@ -51,7 +43,7 @@ def create_timm(
 
 
 def load_timm(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
-    net: Any = create_timm(name, pretrained=weights is None)
+    net = create_timm(name, pretrained=weights is None)
     is_resized = bool(net.pretrained_cfg.get("fixed_input_size")) and size != _input_size(net)[1:]
     options = _trained_with(net, weights) if weights else {}
     if options:
@@ -133,7 +125,7 @@ def _trained_with(net: Any, weights: Checkpoint) -> dict[str, Any]:
     """Where the shapes in the file show other options than the published ones."""
     fit, options = match(net, weights), {}
     if (classes := fit.class_count(net.num_classes)) != net.num_classes:
-        options["classes"] = classes
+        options["num_classes"] = classes
     stems = net.pretrained_cfg.get("first_conv") or [""]
     stem = f"{stems if isinstance(stems, str) else stems[0]}.weight"
     if stem in fit.misshapen and getattr(fit.found[stem], "ndim", 0) > 1:
@@ -142,7 +134,7 @@ def _trained_with(net: Any, weights: Checkpoint) -> dict[str, Any]:
     return options
 
 
-def _built_for(name: str, size: Size, options: dict[str, Any], trained: Any = None) -> nn.Module:
+def _built_for(name: str, size: Size, options: dict[str, Any], trained: Any = None) -> Any:
     """With the weights of `trained`, whose position embeddings timm resamples as it loads them."""
     if trained is not None:
         source = {
