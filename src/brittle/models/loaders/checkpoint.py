@@ -37,22 +37,21 @@ class Checkpoint:
 
     def find(self, names: Collection[str], outputs: int) -> tuple[State, list[str]]:
         """The state of a network with these `names` and `outputs`, and the layers beside it."""
-        prefix, *copies = self._prefixes(names)
+        prefixes = self.prefixes(names)
+        prefix = prefixes[0]
         ours = [prefix + name for name in names if prefix + name in self.entries]
         holders = {self.holders[key] for key in ours} or set(self.holders.values())
-        copied = {copy + name for copy in copies for name in names}
+        known = {start + name for start in prefixes for name in names}  # ours, and its copies
         attributes = {name.partition(".")[0] for name in names}
         state = {key.removeprefix(prefix): self.entries[key] for key in ours}
         beside = []
         for key, value in self.entries.items():
-            if key in copied or not isinstance(value, Tensor):
-                continue
-            is_inside, name = key.startswith(prefix), key.removeprefix(prefix)
-            if is_inside and name in state:
+            if key in known or not isinstance(value, Tensor):
                 continue
             # Another dictionary, such as the optimiser's, matters only if it holds layers.
             if self.holders[key] not in holders and not _is_layer(key, value):
                 continue
+            is_inside, name = key.startswith(prefix), key.removeprefix(prefix)
             is_in_layer = is_inside and name.partition(".")[0] in attributes
             if not is_in_layer and self._is_for_training(key, outputs):
                 continue
@@ -66,10 +65,7 @@ class Checkpoint:
         """What to give --weights for the entries under `prefix`."""
         return f"{self.path}:" + f"{self.part or ''}.{prefix}".strip(".")
 
-    def prefix_of(self, names: Collection[str]) -> str:
-        return self._prefixes(names)[0]
-
-    def _prefixes(self, names: Collection[str]) -> list[str]:
+    def prefixes(self, names: Collection[str]) -> list[str]:
         """The prefix under which most of `names` stand, then those of copies to pass over."""
         votes: Counter[str] = Counter()
         for key in self.entries:
@@ -115,22 +111,21 @@ def read_state(given: Path, allow_pickle: bool = False) -> Checkpoint:
     holders = {holder + name: holder for holder, name, _ in found}
     has_tensors = any(isinstance(value, Tensor) for value in entries.values())
     unread = [key for key, value in entries.items() if isinstance(value, Unread)]
-    if isinstance(content, Unread) or set(unread) & set(_WRAPPER_KEYS):
+    is_locked = isinstance(content, Unread) or any(key in _WRAPPER_KEYS for key in unread)
+    if is_locked or (unread and not has_tensors):
         raise needs_leave(path)
     if not has_tensors:
         kind = type(content).__name__
-        no_weights = BrittleError(f"{path} holds a {kind} with no weights. Give a state dict.")
-        raise needs_leave(path) if unread else no_weights
+        raise BrittleError(f"{path} holds a {kind} with no weights. Give a state dict.")
     if not has_part:
         return Checkpoint(path, entries, holders)
     root = _root(path, part, entries)
-    keys = [key for key in entries if key.startswith(root)]
-    return Checkpoint(
-        path,
-        {key.removeprefix(root): entries[key] for key in keys},
-        {key.removeprefix(root): holders[key] for key in keys},
-        root.rstrip("."),
-    )
+    return Checkpoint(path, under(root, entries), under(root, holders), root.rstrip("."))
+
+
+def under(prefix: str, state: State) -> State:
+    """The entries whose names start with `prefix`, by the rest of their names."""
+    return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
 
 
 def _root(path: Path, part: str, entries: State) -> str:

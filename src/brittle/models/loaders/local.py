@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from brittle.errors import BrittleError, gist
 from brittle.models.loaders.weight_files import read_file, refuse_lfs_pointer
@@ -58,7 +58,7 @@ class Exported(nn.Module):
     def forward(self, x: Tensor) -> Any:
         if len(x) > self.most:
             parts = [self.forward(part) for part in x.split(self.most)]
-            return torch.utils._pytree.tree_map(lambda *pieces: torch.cat(pieces), *parts)
+            return tree_map(lambda *pieces: torch.cat(pieces), *parts)
         padding = x.detach()[:1].expand(max(0, self.fewest - len(x)), *x.shape[1:])
         return tree_map_only(Tensor, lambda t: t[: len(x)], self.graph(torch.cat([x, padding])))
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from brittle.models.loaders.checkpoint import State
+from brittle.models.loaders.checkpoint import State, under
 
 
 def as_saved(net: nn.Module, state: State) -> State:
@@ -18,7 +18,7 @@ def as_saved(net: nn.Module, state: State) -> State:
 
         twin: Any = copy.copy(model)
         twin._weight_conversions = None  # the usual names, whatever file `model` itself came from
-        inside = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+        inside = under(prefix, state)
         state = {key: value for key, value in state.items() if not key.startswith(prefix)}
         state |= {prefix + k: v for k, v in revert_weight_conversion(twin, inside).items()}
     return state

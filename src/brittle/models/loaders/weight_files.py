@@ -79,11 +79,20 @@ def needs_leave(path: Path) -> BrittleError:
 def refuse_other_formats(path: Path) -> None:
     """Raise if this file or folder is something that people take for a PyTorch model."""
     refuse_lfs_pointer(path)
-    if kind := _other_format(path):
-        raise BrittleError(
-            f"{path} is {kind}, a format that is not supported yet. Give the PyTorch model that "
-            "it came from, or convert it to a torch.nn.Module in a factory (FILE.py:FACTORY)."
-        )
+    start, suffix = _first_bytes(path), path.suffix.lower()
+    if (path / "saved_model.pb").is_file():
+        suffix = ".pb"
+    elif start.startswith(b"\x89HDF"):
+        suffix = ".h5"
+    elif start[4:8] == b"TFL3":
+        suffix = ".tflite"
+    for kind, endings in _OTHER_FORMATS.items():
+        if suffix in endings and path.exists():
+            raise BrittleError(
+                f"{path} is {kind}, a format that is not supported yet. Give the PyTorch model "
+                "that it came from, or convert it to a torch.nn.Module in a factory "
+                "(FILE.py:FACTORY)."
+            )
 
 
 def refuse_lfs_pointer(path: Path) -> None:
@@ -92,19 +101,6 @@ def refuse_lfs_pointer(path: Path) -> None:
             f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull` in its "
             "repository, or download the file itself."
         )
-
-
-def _other_format(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    start, suffix = _first_bytes(path), path.suffix.lower()
-    if (path / "saved_model.pb").is_file():
-        suffix = ".pb"
-    elif start.startswith(b"\x89HDF"):
-        suffix = ".h5"
-    elif start[4:8] == b"TFL3":
-        suffix = ".tflite"
-    return next((kind for kind, endings in _OTHER_FORMATS.items() if suffix in endings), None)
 
 
 def _first_bytes(path: Path) -> bytes:

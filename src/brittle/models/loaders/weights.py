@@ -93,10 +93,12 @@ def load_strictly(net: nn.Module, checkpoint: Checkpoint) -> None:
         raise BrittleError(
             f"{source} holds weights that the model lacks: {listing(fit.beside)}. Use the "
             "architecture that they were saved from or, if the prediction does not need them, "
-            f"--weights {checkpoint.spelled(checkpoint.prefix_of(fit.wanted))}."
+            f"--weights {checkpoint.spelled(checkpoint.prefixes(fit.wanted)[0])}."
         )
     state = fit.wanted | _with_ties(fit)
-    net.load_state_dict(net.state_dict() | from_saved(net, state) if fit.is_renamed else state)
+    if fit.is_renamed:
+        state = net.state_dict() | from_saved(net, state)
+    net.load_state_dict(state)
 
 
 def _with_ties(fit: Match) -> State:

@@ -69,9 +69,8 @@ def _for_weights(net: Any, weights: Checkpoint, size: Size | None) -> Any:
         return net
     config.num_labels = fit.class_count(config.num_labels)
     if size and any("position" in key for key in fit.misshapen):
-        getattr(config, "vision_config", config).image_size = (
-            size if size[0] != size[1] else size[0]
-        )
+        vision = getattr(config, "vision_config", config)
+        vision.image_size = size[0] if size[0] == size[1] else size
     return type(net)(config).eval()
 
 

@@ -46,7 +46,7 @@ def load_torchvision(name: str, weights: Checkpoint | None, size: Size | None) -
         net, count = _for_weights(architecture, weights, count, size or crop, crop)
     if weights:
         load_strictly(net, weights)
-    if size and size != crop and _size_options(architecture, size):
+    if size and size != crop and _size_options(architecture, size) and failure_at(net, 3, size):
         net = _resized(architecture, net, count, size)
 
     preprocessing = Preprocessing(
@@ -105,14 +105,14 @@ def _for_weights(
     count = fit.class_count(classes)
     if "encoder.pos_embedding" in fit.misshapen and size != published_size:
         return _build(architecture, count, published_size), count
-    return net if count == classes else _build(architecture, count, size), count
+    if count != classes:
+        net = _build(architecture, count, size)
+    return net, count
 
 
 def _resized(architecture: str, trained: Any, classes: int, size: Size) -> nn.Module:
     from torchvision.models.vision_transformer import interpolate_embeddings
 
-    if not failure_at(trained, 3, size):
-        return trained  # type: ignore[no-any-return]
     net: nn.Module = _build(architecture, classes, size)
     state = trained.state_dict()
     if architecture.startswith("vit_"):
@@ -130,12 +130,10 @@ def _with_auxiliary_heads(architecture: str, weights: Checkpoint) -> Any:
     net = models.get_model(architecture, aux_logits=True, init_weights=False)
     found = match(net, weights).found
     for head in ("fc", *_AUXILIARY_HEADS[architecture]):
-        owner, _, attribute = head.rpartition(".")
         if (weight := found.get(f"{head}.weight")) is not None:
-            layer = nn.Linear(net.get_submodule(head).in_features, len(weight))
-            setattr(net.get_submodule(owner), attribute, layer)
-        elif owner:
-            setattr(net, owner, None)
+            net.set_submodule(head, nn.Linear(net.get_submodule(head).in_features, len(weight)))
+        elif head != "fc":
+            setattr(net, head.partition(".")[0], None)
             net.aux_logits = False
     return net
 
@@ -147,14 +145,13 @@ def _origin(architecture: str, net: Any, weights: Checkpoint, published: Any) ->
     # A published file is named after the start of its checksum.
     if checksum.startswith(Path(published.url).stem.rpartition("-")[2]):
         return str(published.name)
-    choice = (
-        f"Write torchvision:{architecture}.{published.name} if it was fine-tuned from the "
-        f"published weights (transform_input=True), or torchvision:{architecture}.{_SCRATCH} "
-        "if it was built without them"
-    )
     auxiliary = _AUXILIARY_HEADS[architecture][0]
     if net.aux_logits and net.get_submodule(auxiliary).out_features != net.fc.out_features:
         return str(published.name)  # only its main head was replaced
     if net.aux_logits and architecture == "googlenet":
         return _SCRATCH  # with the published weights, torchvision drops its auxiliary heads
-    raise BrittleError(f"{weights.path} does not show how its input was scaled. {choice}.")
+    raise BrittleError(
+        f"{weights.path} does not show how its input was scaled. Write torchvision:{architecture}."
+        f"{published.name} if it was fine-tuned from the published weights (transform_input=True), "
+        f"or torchvision:{architecture}.{_SCRATCH} if it was built without them."
+    )

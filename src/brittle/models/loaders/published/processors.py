@@ -56,14 +56,9 @@ def describe(
     try:
         crop, resize = _geometry(processor)
         resample = getattr(processor.resample, "value", processor.resample)
-        preprocessing = Preprocessing.model_validate(
-            {
-                "size": crop,
-                "resize": resize,
-                "interpolation": Image.Resampling(resample).name.lower(),
-                "crop_rounding": "down",
-                "channels": channels,
-            }
+        method: Any = Image.Resampling(resample).name.lower()
+        preprocessing = Preprocessing(
+            size=crop, resize=resize, interpolation=method, crop_rounding="down", channels=channels
         )
         mean, std = _normalisation(processor)
     except (AttributeError, TypeError, ValueError):  # it has none of the usual settings
