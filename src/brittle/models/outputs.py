@@ -139,7 +139,8 @@ def _class_scores(output: Any, count: int) -> Tensor:
         found = candidates(output, count)
         if len(found) > 1:
             raise SeveralOutputs(found)
-        output = next(iter((found or _parts_of(output)).values()), output)
+        parts = found or _parts_of(output)  # if none will do, the first is refused below
+        output = next(iter(parts.values()), output)
     if not _is_float(output):
         kind = output.dtype if isinstance(output, Tensor) else type(output).__name__
         raise BrittleError(

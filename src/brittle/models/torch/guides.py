@@ -39,16 +39,13 @@ def with_guides(
     examined: Examined, feed: Feed, pairs: list[Pair], trial: Trial, span: float
 ) -> Examined:
     may_tune = trial.tune and examined.scorer.draws == 1
-    finding = None
-    if best := _tuned(examined, feed, pairs) if may_tune else None:
-        # Handing the user's own model its input in this layout is a sixth faster.
-        own = replace(best.guide, answer=replace(feed, channels_last=best.feed.channels_last))
-    else:
-        best, finding = _repaired(examined, feed, span)
-        own = best.guide
+    tuned = _tuned(examined, feed, pairs) if may_tune else None
+    best, finding = (tuned, None) if tuned else _repaired(examined, feed, span)
     batches = Batches(min(examined.scorer.batches.size, trial.fitting_batch(best.graph_bytes)))
-    own = replace(own, batches=batches)
-    guide = own if best.feed.module is feed.module else replace(best.guide, batches=batches)
+    guide = own = replace(best.guide, batches=batches)
+    if tuned:
+        # Handing the user's own model its input in this layout is a sixth faster.
+        own = replace(guide, answer=replace(feed, channels_last=tuned.feed.channels_last))
     in_bfloat16 = replace(
         guide,
         answer=replace(best.feed, autocast=torch.bfloat16),
@@ -77,7 +74,8 @@ def _try(examined: Examined, feed: Feed, repair: Repair = "none") -> _Tried:
         return tensor.detach()
 
     def watched(images: Tensor) -> Any:
-        with seen.in_batch_of(len(images)):
+        seen.rows = len(images)
+        with seen:
             return feed(images)
 
     with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):

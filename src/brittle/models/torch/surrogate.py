@@ -101,14 +101,11 @@ class Activations(TorchFunctionMode):
     def __init__(self, saved: Sized) -> None:
         """`saved` grows whenever the pass keeps a tensor for its way back."""
         super().__init__()
-        self.saved, self.rows = saved, 0
+        self.saved = saved
+        self.rows = 0  # in the batch that is passing
         self.kinds: set[str] = set()
         # Under checkpointing they keep nothing, and run again later, where no blur reaches them.
         self.are_recomputed = False
-
-    def in_batch_of(self, rows: int) -> "Activations":
-        self.rows = rows
-        return self
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

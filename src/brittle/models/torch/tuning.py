@@ -86,17 +86,11 @@ def tuned_copy(module: nn.Module, pairs: list[Pair], channels_last: bool) -> nn.
     for conv_name, norm_name in pairs:
         conv: Any = tuned.get_submodule(conv_name)
         norm: Any = tuned.get_submodule(norm_name)
+        statistics = norm.running_mean, norm.running_var, norm.eps
         conv.weight, conv.bias = fuse_conv_bn_weights(
-            conv.weight,
-            conv.bias,
-            norm.running_mean,
-            norm.running_var,
-            norm.eps,
-            norm.weight,
-            norm.bias,
+            conv.weight, conv.bias, *statistics, norm.weight, norm.bias
         )
-        parent, _, name = norm_name.rpartition(".")
-        setattr(tuned.get_submodule(parent), name, nn.Identity())
+        tuned.set_submodule(norm_name, nn.Identity())
     for layer in tuned.modules():
         if isinstance(layer, nn.Conv2d) and _Stem.suits(layer):
             layer.__class__ = _Stem
