@@ -149,8 +149,105 @@ def test_a_module_guides_the_attack_on_a_judge(own):
         ({"threat": "judge.py:DayOrNight"}, "Make it give a brittle.threats.Threat"),
         ({"attack": "nowhere.py:Attack"}, "no file nowhere.py"),
         ({"mean": 0.5}, "Leave out mean"),
+        ({"threat": "fog.py:Fog", "norm": "l2"}, "only one of the two"),
+        ({"attack": "pgd", "eps": 0.1}, "labels alone"),
+        ({"source_weights": "weights.pt"}, "for a --source"),
     ],
 )
 def test_parts_that_do_not_fit_are_refused(own, options, message):
     with pytest.raises(brittle.BrittleError, match=message):
         brittle.evaluate(own["DayOrNight"](), DATA, **options)
+
+
+def test_nothing_that_needs_a_gradient_pretends_to_work_on_labels(own):
+    with pytest.raises(brittle.BrittleError, match="labels alone"):
+        brittle.attack(own["DayOrNight"](), *DATA, eps=0.1)
+    with pytest.raises(brittle.BrittleError, match="labels alone"):
+        brittle.patch(own["DayOrNight"](), "data.npz", target="day", out="patch")
+
+
+def variant(base, **members):
+    return type("Variant", (base,), members)()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda day: day.astype(float),
+        lambda day: day.tolist(),
+        lambda day: np.array(["night", "day"])[day],
+        lambda day: torch.from_numpy(day)[:, None],
+        lambda day: np.eye(2)[1 - day][:, ::-1],
+    ],
+)
+def test_labels_may_come_in_any_usual_form(own, form):
+    plain = own["DayOrNight"]()
+    judge = variant(type(plain), answer=lambda self, images: form(plain.answer(images)))
+    result = brittle.evaluate(judge, DATA, attack="attacks.py:Brighter", eps=0.07)
+    assert result.accuracy(0.07) == 0.8 and not any("probabilit" in n for n in result.run.notes)
+
+
+@pytest.mark.parametrize("answer", [None, [0.3] * 5, [2] * 5, ["dusk"] * 5, [0]])
+def test_an_answer_that_is_no_class_is_refused(own, answer):
+    with pytest.raises(brittle.BrittleError, match="index or name"):
+        brittle.evaluate(variant(own["DayOrNight"], answer=lambda *_: answer), DATA, eps=0)
+
+
+def test_a_judge_whose_boundary_has_moved_gets_no_old_result(own):
+    class Shifting(own["DayOrNight"]):
+        shift = 0.0
+
+        def answer(self, images):
+            return super().answer(images + self.shift)
+
+    options = {"attack": "noise", "eps": 0.001, "out": "run"}
+    first = brittle.evaluate(Shifting(), DATA, **options)
+    assert brittle.evaluate(Shifting(), DATA, **options).run == first.run
+    Shifting.shift = 0.005  # which changes no image's class
+    with pytest.raises(brittle.BrittleError, match="differs in: model"):
+        brittle.evaluate(Shifting(), DATA, **options)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"shape": "square"}, "its own shape"),
+        ({"render": lambda self, x, d: x}, "random changes no image"),
+        ({"render": lambda self, x, d: x.add_(d)}, "may not write into origin"),
+        ({"render": lambda self, x, d: x + 9 * d}, "pixel range"),
+        ({"render": lambda self, x, d: (x + d).view(-1, 3, 4, 4)}, "flat tensor"),
+        ({"render": lambda self, x, d: x.numpy()}, "flat tensor"),
+        ({"render": lambda self, x, d: x * d}, "unchanged has to render as origin"),
+        ({"measure": lambda self, x, d: d}, "measure"),
+        ({"measure": lambda self, x, d: -d[:, 0]}, "measure"),
+        ({"unchanged": lambda self, x: x.new_zeros(len(x))}, "unchanged has to give"),
+        ({"wording": lambda self: "fog"}, "Wording"),
+    ],
+)
+def test_a_threat_that_breaks_its_contract_is_refused(own, members, message):
+    with pytest.raises(brittle.BrittleError, match=message):
+        brittle.evaluate(own["DayOrNight"](), DATA, threat=variant(own["Fog"], **members), eps=0.3)
+
+
+def test_runs_under_a_threat_with_other_settings_are_not_compared(own):
+    def run(colour):
+        threat = own["Fog"]()
+        threat.colour = colour
+        return brittle.evaluate(own["DayOrNight"](), DATA, threat=threat, eps=0.3)
+
+    assert "weak-attack" in codes(run("grey"))
+    assert not brittle.compare(run("grey"), run("grey")).differences[-1].change
+    with pytest.raises(brittle.BrittleError, match="different threats"):
+        brittle.compare(run("grey"), run("white"))
+
+
+def test_an_attack_cannot_move_the_originals_or_the_budget(own):
+    def craft(self, oracle, rows):
+        return rows.origin.add_(rows.eps.mul_(20)[:, None]).clamp_(0, 1)
+
+    meddler = variant(brittle.attacks.Attack, craft=craft)
+    result = brittle.evaluate(own["DayOrNight"](), DATA, attack=meddler, eps=0.01)
+    assert result.accuracy(0.01) == 1 and "invalid-examples" in codes(result)
+    with pytest.raises(brittle.BrittleError, match="parameters, \\[5, 48\\]"):
+        empty = variant(brittle.attacks.Attack, craft=lambda *_: None)
+        brittle.evaluate(own["DayOrNight"](), DATA, attack=empty, eps=0.01)

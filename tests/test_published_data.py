@@ -347,3 +347,15 @@ def test_a_loaders_labels_are_found_or_asked_for():
     assert_read(DataLoader(items("target"), 2, shuffle=True))
     with pytest.raises(BrittleError, match="may hold labels: 'breed'"):
         evaluate(DataLoader(items("breed"), 2))
+
+
+def test_empty_entries_are_passed_over_and_stray_ones_refused(tmp_path):
+    colour_picture(0, 0).save(tmp_path / "0.png")
+    (lines := tmp_path / "list.jsonl").write_text('{"image": "0.png", "label": "cat"}\n{}\n')
+    assert len(open_data(lines)) == 1
+    x, y = torch.rand(2, 3, 4, 4), torch.tensor([0, 1])
+    assert len(open_data(iter([(x[:0], y[:0]), (x, y)]))) == 2
+    (table := tmp_path / "ids.csv").write_text("0,cat\nid,label\n")
+    for data in (table, (x, 3)):
+        with pytest.raises(BrittleError):
+            open_data(data)

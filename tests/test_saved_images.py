@@ -184,6 +184,26 @@ def test_a_patch_that_covers_more_than_it_should_counts_for_nothing(colours, tmp
     assert "invalid-examples" in [finding.code for finding in result.run.findings]
 
 
+@pytest.mark.parametrize("shape", ["round", "square"])
+@pytest.mark.parametrize("side", [4, 8, 16, 33])
+def test_an_honest_patch_is_within_its_allowance_however_small(shape, side):
+    from brittle.threats.patch import Patch, blank
+
+    images, keys = torch.zeros(400, side * side), torch.arange(400, dtype=torch.int32)
+    for area in (0.002, 0.005, 0.02, 0.1, 0.4):
+        sticker = blank(shape, area, (1, side, side))
+        threat = Patch(shape).within((0, 1), (1, side, side)).showing(sticker)
+        eps = area * torch.linspace(0.25, 1.5, 400)
+        covered = threat.measure(images, threat.random(images, eps, keys))
+        assert (covered <= threat.allowance(eps)).all()
+
+
+@pytest.mark.parametrize("target", ["least-likely", None, [0, 1]])
+def test_a_patch_has_one_target(colours, tmp_path, target):
+    with pytest.raises(brittle.BrittleError, match="class"):
+        brittle.patch(colours.model, colours.data, target=target, out=tmp_path)
+
+
 def test_a_placed_patch_covers_its_stated_area():
     from brittle.threats.patch import Patch, blank
 

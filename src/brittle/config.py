@@ -89,7 +89,9 @@ class ModelOptions:
     allow_pickle: bool = option(False, "Load a pickled model, which can run any code.")
 
     def given_to_model(self) -> dict[str, Any]:
+        """Leave to unpickle is not among them: it is asked for each time."""
         values = {item.name: getattr(self, item.name) for item in fields(ModelOptions)}
+        del values["allow_pickle"]
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -127,7 +129,7 @@ class _Aiming:
 
 @dataclass(frozen=True)
 class Config(_Aiming, _Matching, _Running, ModelConfig):
-    """What the engine runs: the options of `evaluate`. `attack` and `patch` each make one."""
+    """What the engine runs: the options of `evaluate`. `attack_photos` and `patch` make one."""
 
     data: Data = argument("DATA", _DATA, list[str])
     _: KW_ONLY
@@ -226,6 +228,7 @@ def configured(kind: Callable[P, C]) -> Callable[[Callable[[C], R]], Callable[P,
         def call(*inputs: P.args, **options: P.kwargs) -> R:
             for name in options.keys() - signature.parameters.keys():
                 raise unknown("option", name, signature.parameters)
+            signature.bind(*inputs, **options)
             return function(kind(*inputs, **options))
 
         call.__signature__ = signature  # type: ignore[attr-defined]

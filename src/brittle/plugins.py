@@ -13,6 +13,11 @@ def is_in_file(spec: str) -> bool:
     return spec.rpartition(":")[0].endswith(".py")
 
 
+def is_own(part: object) -> bool:
+    """Whether it is the user's, and not one of brittle's."""
+    return not type(part).__module__.startswith("brittle.")
+
+
 def build(spec: str, kind: type | tuple[type, ...], description: str) -> Any:
     """The `kind` of object that NAME is, or that it gives when called with no arguments."""
     file, _, name = spec.rpartition(":")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from brittle.api.result import Result, load
-from brittle.budgets import Budget, parse_budgets, parse_share
+from brittle.budgets import Budget, parse_budgets
 from brittle.files import PathLike, require_free, write_whole
 from brittle.names import printable
 from brittle.report import terminal
@@ -35,7 +35,7 @@ class Compared(Comparison):
 
         Runs that do not fail, but cannot be trusted to pass, raise `BrittleError`.
         """
-        verdicts = _gate(self, tolerance, [*self.accepted, *parse_accepted(accept)])
+        verdicts = check_no_regression(self, tolerance, [*self.accepted, *parse_accepted(accept)])
         require_answer(verdicts)
         return verdicts
 
@@ -74,15 +74,8 @@ def compare(
     budgets = None if eps is None else parse_budgets(eps)
     comparison = compare_runs(shown, [result.run for result in results], budgets)
     accepted = parse_accepted(accept)
-    verdicts = _gate(comparison, tolerance, accepted) if no_regression else []
+    verdicts = check_no_regression(comparison, tolerance, accepted) if no_regression else []
     compared = Compared(**vars(comparison), accepted=accepted, verdicts=verdicts)
     if out is not None:
         compared.report(out)
     return compared
-
-
-def _gate(
-    comparison: Comparison, tolerance: float | str | None, accepted: list[str]
-) -> list[Verdict]:
-    allowed = None if tolerance is None else parse_share(tolerance)
-    return check_no_regression(comparison, allowed, accepted)

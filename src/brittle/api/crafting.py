@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from brittle.attacks import Rows, resolve_attacks
+from brittle.attacks import Rows, require_guidance, resolve_attacks
 from brittle.attacks.crafting import craft, in_dtype_of
 from brittle.budgets import parse_budget
 from brittle.config import Config, CraftConfig, configured
@@ -34,7 +34,8 @@ def attack(config: CraftConfig) -> Tensor:
     images, ball = torch.as_tensor(config.images).detach(), make_ball(config.norm)
     attacks = resolve_attacks(config.attack, ball, config.effort, config.target is not None)
     asked = config.eps.flatten().tolist() if isinstance(config.eps, Tensor) else [config.eps]
-    budgets, model = [*map(parse_budget, asked)], open_judge(config.model, config)
+    budgets = [parse_budget(eps) for eps in asked]
+    model = open_judge(config.model, config)
     check_images(images)
     if not images.is_floating_point() or len(budgets) not in (1, len(images)):
         raise BrittleError("Give float images, such as images / 255, and one ε or one per image.")
@@ -50,7 +51,9 @@ def attack(config: CraftConfig) -> Tensor:
         steps = sum(getattr(each, "steps", 50) for each in attacks)
         sample = x[: sample_size(x.shape[1]) // 2].view(-1, *ball.shape)
         tune = images.numel() * steps > _WORTH_TUNING
-        examined = model.examine(Trial(sample, config.batch_size, False, tune, lambda: (x, truth)))
+        trial = Trial(sample, config.batch_size, tune=tune, evidence=lambda: (x, truth))
+        examined = model.examine(trial)
+        require_guidance(attacks, examined.guide)
         classes, guide = Classes(examined.logits.shape[1], model.classes), examined.guide
         given = Given.of(samples, classes, options)
         needs_logits = given.labels is None or (given.target_name and given.targets is None)

@@ -1,12 +1,13 @@
-"""`brittle.evaluate`, and what `attack` and `patch` share with it."""
+"""`brittle.evaluate`, and what `attack_photos` and `patch` share with it."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from brittle.api.result import Result
 from brittle.config import Config, configured
-from brittle.engine import findings, pngs
+from brittle.engine import pngs
 from brittle.engine.control import add_noise_control
+from brittle.engine.findings import add_about_attacks, add_about_data
 from brittle.engine.job import Job, open_job
 from brittle.engine.journal import MANIFEST
 from brittle.engine.pictures import add_pictures
@@ -28,13 +29,16 @@ def evaluate(config: Config) -> Result:
     same call resumes a stopped run. docs/library.md describes every argument.
     """
     command = describe_call("evaluate", config)
-    scratch = TemporaryDirectory(prefix="brittle-") if config.out is None else None
-    folder = Path(scratch.name if scratch else config.out or "")
-    require_free(folder, MANIFEST)
-    rank, workers = place_in_torchrun() if config.distributed and not scratch else (0, 1)
+    if config.out is None:
+        scratch = TemporaryDirectory(prefix="brittle-")
+        folder, rank, workers = Path(scratch.name), 0, 1
+    else:
+        scratch, folder = None, Path(config.out)
+        require_free(folder, MANIFEST)
+        rank, workers = place_in_torchrun() if config.distributed else (0, 1)
     stages = Stages(
         "evaluate",
-        after=[findings.check_data, findings.check_attacks, add_noise_control, add_pictures],
+        after=[add_about_data, add_about_attacks, add_noise_control, add_pictures],
         save=pngs.save_examples if config.save_images else None,
         resumes=not scratch,
     )

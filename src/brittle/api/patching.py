@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from numbers import Integral
 from pathlib import Path
 
 import torch
@@ -17,7 +18,7 @@ from brittle.data.decode import encode_png
 from brittle.data.preprocessing import to_levels
 from brittle.data.sources import open_parts
 from brittle.engine.control import add_control
-from brittle.engine.findings import check_data
+from brittle.engine.findings import add_about_data
 from brittle.engine.job import Job, open_job
 from brittle.engine.pictures import add_pictures
 from brittle.engine.pipeline import Stages
@@ -49,6 +50,8 @@ def patch(config: PatchConfig) -> Result:
         raise unknown("shape", attack.shape, SHAPES)
     if not 0 < attack.area <= _MOST_AREA:
         raise BrittleError(f"Use an area above 0 and up to {_MOST_AREA:.0%}.")
+    if not isinstance(config.target, str | Integral):
+        raise BrittleError("A patch forces one class. Give its name or number as the target.")
     require_free(folder)
     training, held_out = open_parts(config.data, reporter, config.skip_unreadable)
     held_out = held_out.limited(config.limit, 0)
@@ -69,7 +72,7 @@ def patch(config: PatchConfig) -> Result:
     with open_job(on_training, folder, reporter) as job, writing_to(folder):
         threat = job.threat
         assert isinstance(threat, Patch)
-        sticker = _train(job, attack, threat)
+        sticker = _train(job, attack, threat, job.classes.require(config.target))
         key = fork(torch.zeros(1, dtype=torch.int32), "control", config.seed)
         noise = uniform(key, sticker[:-1].numel()).view_as(sticker[:-1])
 
@@ -78,15 +81,13 @@ def patch(config: PatchConfig) -> Result:
             add_control(control, run, attack, "random patch", range(len(job)))
 
         test = replace(job, samples=held_out, threat=threat.showing(sticker), repeats=repeats)
-        stages = Stages("patch", after=[check_data, add_random_patch, add_pictures])
+        stages = Stages("patch", after=[add_about_data, add_random_patch, add_pictures])
         return run_and_report(test, stages, describe_call("patch", config))
 
 
-def _train(job: Job, attack: UniversalPatch, threat: Patch) -> Tensor:
+def _train(job: Job, attack: UniversalPatch, threat: Patch, target: int) -> Tensor:
     """The patch as it reads back from its file."""
-    assert job.given.targets is not None
-    target, seed = int(job.given.targets[0]), job.config.seed
-    labels = job.given.labels
+    labels, seed = job.given.labels, job.config.seed
     usable = [i for i in shuffled(len(job), seed) if labels is None or labels[i] != target]
     if not usable:
         raise BrittleError("Every training image is of the target class. Add other classes.")

@@ -17,7 +17,6 @@ from brittle.data.preprocessing import to_levels
 from brittle.data.samples import Samples
 from brittle.data.sources import open_data
 from brittle.engine.job import Clean, Job, open_job
-from brittle.engine.pictures import Shown, write_pictures
 from brittle.engine.pipeline import Stages
 from brittle.errors import BrittleError
 from brittle.files import require_free, write_whole, writing_to
@@ -26,7 +25,7 @@ from brittle.names import file_name
 from brittle.progress import Reporter
 from brittle.report.panels import write_photo_panels
 from brittle.runs.schema import ImageRecord, Picture, Run, SavedFile
-from brittle.runs.store import Pixels
+from brittle.runs.store import Pixels, Shown, write_gallery
 from brittle.threats import make_ball
 from brittle.threats.photo import Photograph
 
@@ -49,7 +48,8 @@ def attack_photos(config: PhotoConfig) -> Result:
     names, shown = _file_names(photos), list[Shown]()
 
     def save(job: Job, _: Clean, at: list[int], images: list[ImageRecord], best: Tensor) -> None:
-        (position,), (image,), name = at, images, names[at[0]]
+        position, image = at[0], images[0]  # photographs come one at a time
+        name = names[position]
         if (example := image.outcomes[0].example) is None:
             return
         assert isinstance(job.threat, Photograph)
@@ -58,18 +58,18 @@ def attack_photos(config: PhotoConfig) -> Result:
         write_whole(folder / name, encode_png(to_levels(attacked)))  # the very pixels verified
         image.file = SavedFile(path=name, original=f"originals/{name}", **example.model_dump())
         picture = Picture(image=position, eps=example.distance, success=True, **dict(example))
-        shown.append((picture, (_thinned(original), _thinned(attacked))))
+        shown.append(Shown(picture, _thinned(original), _thinned(attacked)))
 
-    def add_pictures(job: Job, run: Run) -> None:
-        write_pictures(job, run, shown)
-        for picture, pair in shown:
-            write_photo_panels(folder, run, run.images[picture.image], pair)
+    def add_panels(job: Job, run: Run) -> None:
+        write_gallery(folder, run, shown)
+        for item in shown:
+            write_photo_panels(folder, run, item)
 
     on_photos = Config.like(
         config, data=photos, threat=threat, attack=attack, save_images=True, keep_examples=False
     )
     with open_job(on_photos, folder, reporter) as job, writing_to(folder):
-        stages = Stages("attack", after=[add_pictures], save=save)
+        stages = Stages("attack", after=[add_panels], save=save)
         return run_and_report(job, stages, describe_call("attack_photos", config))
 
 

@@ -11,7 +11,10 @@ from brittle.budgets import Budget, parse_budget
 from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
 from brittle.paths import shareable
+from brittle.report import story, terminal
+from brittle.report.records import records_csv
 from brittle.runs.curves import Tally
+from brittle.runs.gate import check_requirement, parse_requirement, require_answer
 from brittle.runs.schema import Point, Run, Verdict
 from brittle.runs.store import REPORT, read_examples, read_gallery, read_run
 from brittle.runs.trust import Names, parse_accepted
@@ -20,8 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import Tensor
 
-# Torch, Matplotlib and SciPy are imported where they are used: a report needs no torch, and a
-# number needs no plots.
+# Slow imports stand where they are used: a report needs no torch, and a number no Matplotlib.
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,10 +59,7 @@ class Result:
 
     def interval(self, eps: Budget = 0) -> tuple[float, float]:
         """The 95% interval of `accuracy` for the sample size."""
-        from brittle.runs.intervals import interval
-
-        point = self._point(eps)
-        return interval(point.correct / self.run.repeats, point.total / self.run.repeats)
+        return story.accuracy(self.run, self._point(eps)).interval
 
     def success_rate(self, eps: Budget) -> float:
         """Of the images that were attacked, the share that met the goal within `eps`."""
@@ -92,8 +91,6 @@ class Result:
         A run that does not fail, but cannot be trusted to pass, raises `BrittleError`, unless
         each reason is named in `accept`, here or in the call that made the run.
         """
-        from brittle.runs.gate import check_requirement, parse_requirement, require_answer
-
         wanted = parse_requirement(requirement)
         verdict = check_requirement(self.run, wanted, parse_accepted(accept))
         require_answer([verdict])
@@ -110,16 +107,15 @@ class Result:
         from brittle.report.figures import saved
         from brittle.report.panels import gallery_panels
 
-        pairs = read_gallery(self.folder, self.run)
-        return saved(gallery_panels(self.run, pairs, parse_budget(eps)), path)
+        gallery = read_gallery(self.folder, self.run)
+        return saved(gallery_panels(self.run, gallery, parse_budget(eps)), path)
 
     def to_csv(self, path: PathLike) -> None:
-        from brittle.report.records import records_csv
-
         write_whole(Path(path), records_csv(self.run))
 
     def report(self, path: PathLike | None = None) -> Path:
         """Write the HTML report: to `path`, or into the run folder with its plots and CSV."""
+        from brittle.report.figures import saved
         from brittle.report.page import render_run
 
         if path is None and self._scratch:
@@ -129,8 +125,6 @@ class Result:
         if path is None:
             self.to_csv(self.folder / "images.csv")
             if self.run.kind != "attack":
-                from brittle.report.figures import saved
-
                 saved(self.plot(self.folder / "curve.png"), self.folder / "curve.svg")
         write_whole(page := Path(path or self.folder / REPORT), render_run(self.run, self.folder))
         return page
@@ -147,8 +141,6 @@ class Result:
         return point
 
     def __repr__(self) -> str:
-        from brittle.report import terminal
-
         return terminal.as_text(terminal.summary(self.run))
 
     def _repr_html_(self) -> str:

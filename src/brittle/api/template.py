@@ -35,7 +35,6 @@ class BaseAttack(Attack):
     >>> Sign().test(model, (images, labels), eps=0.1)
     """
 
-    name = "custom"
     norms = tuple(NORMS)
     weak = True
     norm = "linf"  # what `test` and `visualize` measure ε in

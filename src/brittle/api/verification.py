@@ -1,13 +1,14 @@
 """`brittle.verify`: a second look at files on disk."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from brittle.api.result import load
+from brittle.budgets import NORMS
 from brittle.config import ModelConfig, VerifyConfig, configured
 from brittle.data.samples import in_range
 from brittle.data.sources import open_data
@@ -47,6 +48,8 @@ def verify(config: VerifyConfig) -> Verification:
     """
     result = load(config.run)
     run, known = result.run, recall(result.run)
+    if run.settings.norm not in NORMS:
+        raise BrittleError(f"Files can be checked in a norm, but not as {run.wording.title}.")
     if config.candidates is None and not any(image.file for image in run.images):
         raise BrittleError(
             f"{result.folder} has no saved images. Use --save-images, or give --candidates."
@@ -69,18 +72,19 @@ def verify(config: VerifyConfig) -> Verification:
 
 def _model(config: VerifyConfig, run: Run, recipe: dict[str, Any] | None) -> Judge:
     """The one that is named, or else the run's own."""
-    source = recipe if config.model is None else {"model": config.model}
-    if source is None:
+    named = recipe if config.model is None else {"model": config.model}
+    if named is None:
         raise BrittleError("The run was made from a module in Python. Name it with --model.")
-    options = ModelConfig(**{"bounds": run.settings.bounds} | source | config.given_to_model())
+    defaults: dict[str, Any] = {"bounds": run.settings.bounds, "allow_pickle": config.allow_pickle}
+    options = ModelConfig(**defaults | named | config.given_to_model())
     return open_judge(options.model, options)
 
 
 def _scorer(model: Judge, run: Run, device: torch.device) -> Scorer:
     shape = run.model.input_shape
     noise = uniform(torch.arange(2, dtype=torch.int32), math.prod(shape)).view(2, *shape)
-    trial = Trial(in_range((noise * 255).byte(), model.bounds).to(device))
-    examined = model.examine(replace(trial, tune=False, output=run.model.output))
+    sample = in_range((noise * 255).byte(), model.bounds).to(device)
+    examined = model.examine(Trial(sample, tune=False, output=run.model.output))
     if examined.logits.shape[1] != len(run.model.classes):
         raise BrittleError(f"{model.name} has other classes than the run's model. Use that one.")
     return examined.scorer

@@ -15,6 +15,7 @@ from brittle.attacks.sigma_zero import SigmaZero
 from brittle.attacks.square import Square
 from brittle.errors import BrittleError, unknown
 from brittle.goals import margin
+from brittle.models.guide import Guide
 from brittle.threats import Threat
 
 __all__ = [
@@ -74,6 +75,15 @@ def resolve_attacks(spec: AttackSpec, threat: Threat, effort: str, targeted: boo
     if not attacks:
         raise BrittleError("No attack was given. Leave the option out to use 'auto'.")
     return attacks
+
+
+def require_guidance(attacks: Sequence[Attack], guide: Guide) -> None:
+    for attack in attacks:
+        if attack.needs_gradient and not guide.has_gradient and not plugins.is_own(attack):
+            raise BrittleError(
+                f"{attack.label} follows a gradient, and a model that gives labels alone has none. "
+                "Use auto, or craft on a like model."
+            )
 
 
 def _parse(text: str, auto: Attack) -> Attack:

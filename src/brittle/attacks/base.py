@@ -17,7 +17,7 @@ from brittle.threats import Ball, Threat
 
 
 class Attack(ABC):
-    name: ClassVar[str]
+    name: ClassVar[str] = "custom"
     norms: ClassVar[tuple[str, ...]] = ("linf", "l2", "l1")
     # Known to overstate robustness when it is used alone.
     weak: ClassVar[bool] = False
@@ -25,6 +25,7 @@ class Attack(ABC):
     bounded: bool = True
     # True if it aims only to cross the boundary, and has no use for steps past it.
     stops_at_boundary: ClassVar[bool] = False
+    needs_gradient: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for setting, value in vars(self).items():

@@ -18,7 +18,12 @@ class Noise(Attack):
     name = "noise"
     norms = ("linf", "l2", "l1", "l0")
     weak = True
+    needs_gradient = False
     restarts: int = 1
+
+    @property
+    def label(self) -> str:
+        return self.name + (f" ×{self.restarts}" if self.restarts > 1 else "")
 
     def suits(self, threat: Threat) -> bool:
         return True

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
 from brittle.attacks.auto import Auto
-from brittle.attacks.base import MinimalAttack
 from brittle.attacks.eight_bit import search_eight_bit
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.goals import margin
@@ -20,23 +20,16 @@ _MOST_VALUES_IN_A_BATCH = 2**22
 
 
 @dataclass(frozen=True)
-class AutoOnPhoto(MinimalAttack):
-    name = "auto"
-    effort: str
-    seed: int
-
-    def __post_init__(self) -> None:
-        Auto(self.effort)  # which refuses an effort that it does not know
-
-    @property
-    def label(self) -> str:
-        return Auto(self.effort).label
+class AutoOnPhoto(Auto):
+    seed: int = 0
+    opens_with_gradient = False  # not that of the model's input
 
     def suits(self, threat: Threat) -> bool:
         return isinstance(threat, Photograph)
 
-    def minimise(self, oracle: Oracle[Photograph], rows: Rows) -> None:
-        photo, ball = oracle.threat, oracle.threat.ball
+    def minimise(self, oracle: Oracle[Any], rows: Rows) -> None:
+        photo: Photograph = oracle.threat
+        ball = photo.ball
         blocks = Rows.of(photo.unchanged(rows.origin), rows.goal, self.seed)
         clean_input = rows.origin.view(1, *photo.shape)
         drift = clean_input - photo.resized(blocks.origin.view(1, *ball.shape))
@@ -57,7 +50,7 @@ class AutoOnPhoto(MinimalAttack):
 
         in_floats, in_levels = through(smooth), through(exact)
         # No file can be closer than the least 8-bit budget, so the search may stop there.
-        Auto(self.effort).minimise(in_floats, blocks.at(ball.eight_bit_budget(blocks.eps)))
+        super().minimise(in_floats, blocks.at(ball.eight_bit_budget(blocks.eps)))
         if (closest := in_floats.best).distance.isfinite().all():
             search_eight_bit(in_levels, blocks.at(closest.distance), closest.x, may_grow=True)
             oracle.score(rows, in_levels.best.x, margin)

@@ -34,6 +34,7 @@ class Square(Attack):
     name = "square"
     norms = ("linf", "l2")
     stops_at_boundary = True
+    needs_gradient = False
     steps: int = 5000
     first_share: float = 0.8
 

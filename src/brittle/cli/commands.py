@@ -1,4 +1,4 @@
-"""Each command calls the library function of its name, and shows what comes back."""
+"""Each command calls one library function, and shows what comes back."""
 
 from pathlib import Path
 from statistics import median
@@ -12,6 +12,7 @@ from brittle import config
 from brittle.budgets import NORMS, check_budgets, parse_budgets, parse_norm
 from brittle.cli.flags import with_flags_of
 from brittle.cli.output import FAILED, conclude, long_job, show, show_result
+from brittle.plugins import is_in_file
 
 
 def demo(
@@ -42,7 +43,7 @@ def evaluate(**options: Any) -> None:
     """Attack a model on a data set, and write a run folder with a report."""
     norm = parse_norm(options["norm"])  # what can be refused without torch is refused at once
     budgets = options["eps"] and parse_budgets(options["eps"])
-    is_in_usual_unit = not (options["bounds"] or options["threat"])
+    is_in_usual_unit = not (options["bounds"] or options["threat"] or is_in_file(options["model"]))
     if budgets and is_in_usual_unit and options["attack"].lower() != "gradient":
         check_budgets(budgets, norm, (0.0, 1.0))
     with long_job():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from brittle.invocation import command_line
 from brittle.names import printable
 
 if TYPE_CHECKING:
@@ -58,13 +59,12 @@ def conclude(verdicts: Sequence["Verdict"]) -> None:
 @contextmanager
 def long_job(resumes: bool = True) -> Iterator[None]:
     """Record the line that was typed, and say what Ctrl-C has left."""
-    from brittle.invocation import command_line
-
     token = command_line.set(["brittle", *sys.argv[1:]])
     try:
         yield
     except KeyboardInterrupt:
-        print("Stopped." + resumes * " Run the same command again to resume.", file=sys.stderr)
+        advice = " Run the same command again to resume." if resumes else ""
+        print(f"Stopped.{advice}", file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
     finally:
         command_line.reset(token)

@@ -32,7 +32,7 @@ def read_image_list(path: Path, finder: Finder) -> Table | None:
             or _find_ids(path, rows, finder)
             or _find_ids(path, spaced, finder)
         )
-    if table is None:
+    if table is None or not table.rows:
         return None
     # A mask's or a web address's column fits just as well as the image's.
     if match_key(table.heading(table.key)) not in ID_HEADINGS:
@@ -112,4 +112,4 @@ def _first_id(rows: list[Row], key: int, finder: Finder) -> int:
 
 def _is_remark(row: Row) -> bool:
     filled = [cell for cell in row.cells if cell]
-    return len(filled) == 1 or filled[0].startswith("#") or match_key(filled[0]) == "total"
+    return len(filled) <= 1 or filled[0].startswith("#") or match_key(filled[0]) == "total"

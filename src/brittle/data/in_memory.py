@@ -57,6 +57,8 @@ def _open_stream(batches: Iterable[Any]) -> Samples:
     with private_state(0):  # a shuffling loader then gives the same order when a run resumes
         for batch in batches:
             images, batch_labels = split_item(batch)
+            if not len(images):
+                continue
             images = images.cpu() if images.dtype != torch.bfloat16 else images.float().cpu()
             first = images[0] if first is None else first
             stack_alike([first, images[0]], ["item 0", f"item {len(labels)}"])
@@ -86,7 +88,11 @@ def _labels(labels: Any, count: int) -> Sequence[Label | None]:
         if any(label is not None for label in labels):
             raise BrittleError("Only some of the images have labels. Label all of them, or none.")
         return [None] * count
-    if len(labels) == count and all(isinstance(label, str) for label in labels):
+    if (
+        hasattr(labels, "__len__")
+        and len(labels) == count
+        and all(isinstance(label, str) for label in labels)
+    ):
         return [str(label) for label in labels]
     values = _numbers(labels, "labels")
     if values.dim() == 2 and len(values) == count and values.shape[1] > 1:

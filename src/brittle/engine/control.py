@@ -1,6 +1,7 @@
 """The control: what a random change of the same size does, which a real attack has to beat."""
 
 from collections.abc import Sequence
+from statistics import mean
 
 from brittle.attacks import Attack, Noise
 from brittle.engine.job import Job
@@ -20,15 +21,18 @@ def add_noise_control(job: Job, run: Run) -> None:
     attacked = [point.correct for point in run.curve if point.eps > 0]
     if not attacked or any(isinstance(attack, Noise) for attack in job.attacks):
         return
-    is_suspect = sum(attacked) > 0.4 * sum(image.is_right for image in run.images) * len(attacked)
+    right = sum(image.is_right for image in run.images)
+    is_suspect = mean(attacked) > 0.4 * right
     has_report = job.config.out is not None
     if not is_suspect and not has_report:
         return
     place = {key: position for position, key in enumerate(job.samples.keys)}
-    judged_by, shown = (
-        [place[key] for key in job.samples.limited(count, job.config.seed).keys]
-        for count in (_JUDGED_BY, max(_JUDGED_BY, job.at_once if has_report else 0))
-    )
+
+    def sample(count: int) -> list[int]:
+        return [place[key] for key in job.samples.limited(count, job.config.seed).keys]
+
+    judged_by = sample(_JUDGED_BY)
+    shown = sample(max(_JUDGED_BY, job.at_once)) if has_report else judged_by
     noise = add_control(job, run, Noise(), Noise.name, shown)
     same_images = dict(zip(shown, noise.images, strict=True))
     by_noise = Tally([same_images[i] for i in judged_by], noise.settings)
@@ -65,7 +69,8 @@ def add_control(job: Job, run: Run, attack: Attack, label: str, positions: Seque
 
 def _is_no_better(attack: Tally, noise: Tally) -> bool:
     budgets = [eps for eps in noise.settings.eps or [] if eps > 0]
-    by_attack, by_noise = (sum(map(t.successes, t.curve(budgets))) for t in (attack, noise))
+    by_attack = sum(map(attack.successes, attack.curve(budgets)))
+    by_noise = sum(map(noise.successes, noise.curve(budgets)))
     eligible, attacks = sum(image.is_eligible for image in attack.images), attack.settings.attacks
     # Where neither breaks anything, the budget may just be small; but an untried attack is suspect.
     is_telling = by_noise > 0 or any(each.custom for each in attacks)

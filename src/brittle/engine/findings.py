@@ -17,14 +17,22 @@ _NO_ANSWER = {
 }  # fmt: skip
 
 
-def check_data(job: Job, run: Run) -> None:
+def add_about_data(job: Job, run: Run) -> None:
     images = run.images[: len(job.samples)]  # once each
     run.findings += [*about_accuracy(job, images), *_about_images(job, images)]
 
 
-def check_attacks(job: Job, run: Run) -> None:
-    if isinstance(job.threat, Ball):  # for other threats there is no better attack to name
+def add_about_attacks(job: Job, run: Run) -> None:
+    if isinstance(job.threat, Ball):
         run.findings += _about_attacks(run, job.threat.diameter(job.sample.shape[1]))
+    elif any(point.correct for point in run.curve if point.eps > 0):
+        finding = Finding(
+            code="weak-attack",
+            message=f"Only {listing(attack.label for attack in job.attacks)} searched "
+            f"{job.threat.name}, for which there is no attack of known strength.",
+            advice="Take the robust accuracy as optimistic, unless the search was exhaustive.",
+        )
+        run.findings.append(finding)
 
 
 def about_accuracy(job: Job, images: Sequence[ImageRecord]) -> Iterator[Finding]:

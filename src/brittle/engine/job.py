@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from brittle import plugins
-from brittle.attacks import Attack, MinimalAttack, Oracle, Rows, resolve_attacks
+from brittle.attacks import Attack, MinimalAttack, Oracle, Rows, require_guidance, resolve_attacks
 from brittle.budgets import doubling_budgets, parse_budgets
 from brittle.config import Config
 from brittle.data.labels import Classes
@@ -21,9 +21,11 @@ from brittle.data.samples import Samples
 from brittle.data.sources import open_data
 from brittle.engine import inputs, transfer
 from brittle.engine.given import Given
+from brittle.engine.threat import open_threat, try_threat
 from brittle.engine.verifier import DRAWS
 from brittle.errors import BrittleError
 from brittle.goals import log_odds
+from brittle.models.guide import Guide
 from brittle.models.isolation import isolated
 from brittle.models.judge import Judge
 from brittle.models.loaders import open_judge
@@ -34,7 +36,7 @@ from brittle.randomness import fork
 from brittle.rows import Rowwise
 from brittle.runs.gate import Gates
 from brittle.runs.schema import AttackInfo, Settings
-from brittle.threats import Ball, Threat, make_ball
+from brittle.threats import Ball, Threat
 
 # Images are attacked several model batches at a time, so batches stay full as images drop out.
 _BATCHES_AT_ONCE = 4
@@ -68,7 +70,10 @@ class Clean(Rowwise):
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Examined):
-    """An examined model, with what is to be done to it. Positions count through `samples`."""
+    """What is to be done, on top of what the preflight has learnt: `scorer`, `guide` and the rest.
+
+    Positions count through `samples`.
+    """
 
     config: Config
     began: float
@@ -82,7 +87,8 @@ class Job(Examined):
     attacks: list[Attack]
     budgets: list[float] | None  # None to find each image's smallest change
     gates: Gates
-    source: transfer.Source | None  # another model, on which examples are crafted instead
+    source: Judge | None  # another model, on which examples are crafted instead
+    crafting_guide: Guide  # the source's, or else `guide`
     # If set, each image is tried this often, with other random numbers and further positions.
     repeats: int | None = None
 
@@ -98,11 +104,14 @@ class Job(Examined):
         """The options of the same name, unless the job has settled them."""
         settled = {
             "norm": self.threat.name,
+            "threat": without_paths(self.threat.describe())
+            if plugins.is_own(self.threat)
+            else None,
             "bounds": self.model.bounds,
             "eps": self.budgets,
             "attacks": _described(self.attacks),
             "target": self.given.target_name,
-            "source": self.source and self.source.model.name,
+            "source": self.source and self.source.name,
             "reject_class": self.given.reject,
         }
         return Settings.model_validate(vars(self.config) | settled)
@@ -114,7 +123,7 @@ class Job(Examined):
     @property
     def at_once(self) -> int:
         """How many images are attacked together."""
-        batch = min(self.scorer.batches.size, (self.source or self).guide.batches.size)
+        batch = min(self.scorer.batches.size, self.crafting_guide.batches.size)
         if self.budgets is not None:  # otherwise none drops out early, and each is much to lose
             batch = max(batch, min(_BATCHES_AT_ONCE * batch, _MOST_AT_ONCE))
         return self.threat.images_at_once or batch
@@ -145,16 +154,18 @@ class Job(Examined):
             logits, slope = self.guide.logits(x), None
         # The guide's word is good enough, except on a close call.
         first, second = logits.topk(2).values.unbind(1)
-        if (close := ~(first - second > 20 * self.scorer.margin(logits))).any():
-            logits[close] = self.scorer.logits(x[close])
+        is_clear = first - second > 20 * self.scorer.margin(logits)  # which NaN is not
+        if not is_clear.all():
+            logits[~is_clear] = self.scorer.logits(x[~is_clear])
         rows = Rows.of(x, given.goal(logits), self.config.seed)
-        for row, position in enumerate(positions if self.repeats else ()):
-            rows.key[row] = fork(rows.key[row], "test", position // len(self.samples))
+        if self.repeats:
+            for row, position in enumerate(positions):
+                rows.key[row] = fork(rows.key[row], "test", position // len(self.samples))
         return Clean(rows, logits, slope)
 
     def oracle(self, clean: Clean) -> Oracle[Any]:
         if self.source:  # examples that only just fool one model seldom fool another
-            return Oracle(self.source.guide, self.threat, clean.rows, stops_early=False)
+            return Oracle(self.crafting_guide, self.threat, clean.rows, stops_early=False)
         known = clean.logits, clean.gradient
         return Oracle(self.guide, self.threat, clean.rows, clean=known, coarse=self.coarse)
 
@@ -163,26 +174,28 @@ class Job(Examined):
 def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
     """The model is borrowed for as long as the job is open."""
     began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
-    threat, targeted = _threat(config), config.target is not None
+    threat, targeted = open_threat(config), config.target is not None
     attacks = resolve_attacks(config.attack, threat, config.effort, targeted)
     if config.source is not None:
         attacks = transfer.transferable(attacks, threat, targeted)
     asked = [] if config.eps is None else parse_budgets(config.eps)
     budgets = sorted({*asked, *(wanted.eps for wanted in gates.requirements)}) or None
 
-    samples = config.data if isinstance(config.data, Samples) else open_data(config.data)
+    are_chosen = isinstance(config.data, Samples)
+    samples = config.data if are_chosen else open_data(config.data)
     model = open_judge(config.model, config, for_pictures=samples.reader.holds_pictures)
-    crafter = transfer.open_source(config, samples, model)
-    if samples is not config.data:
+    source = transfer.open_source(config, samples, model)
+    if not are_chosen:
         samples = inputs.choose_images(samples, model, config, reporter)
     preprocessing = inputs.settle_input(samples, model)
 
     with (
         isolated(model, config.device, config.seed) as device,
-        crafter.borrowed(device) if crafter else nullcontext(),
+        source.borrowed(device) if source else nullcontext(),
     ):
         examined = model.examine(inputs.trial(samples, model, preprocessing, config, device))
         classes = Classes(examined.logits.shape[1], model.classes)
+        guide = transfer.as_guide(source, classes, examined) if source else examined.guide
         job = Job(
             **vars(examined),
             config=config,
@@ -197,24 +210,23 @@ def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
             attacks=attacks,
             budgets=budgets,
             gates=gates,
-            source=transfer.stand_in(crafter, classes, examined) if crafter else None,
+            source=source,
+            crafting_guide=guide,
         )
-        if budgets and any(attack.bounded for attack in attacks):
-            job.threat.check(budgets)
-        _ = job.settings  # a label or a target that does not fit is refused now
+        _require_workable(job)
         can_minimise = all(isinstance(attack, MinimalAttack) for attack in attacks)
         if budgets is None and (config.pointwise or not can_minimise):
             job = replace(job, budgets=_suitable_budgets(job))
         yield job
 
 
-def _threat(config: Config) -> Threat:
-    threat = make_ball(config.norm) if config.threat is None else config.threat
-    if isinstance(threat, str) and plugins.is_in_file(threat):
-        threat = plugins.build(threat, Threat, "a brittle.threats.Threat")
-    if not isinstance(threat, Threat):
-        raise BrittleError(f"{threat!r} is not a threat. Give a Threat object or FILE.py:CLASS.")
-    return threat
+def _require_workable(job: Job) -> None:
+    require_guidance(job.attacks, job.crafting_guide)
+    settings = job.settings  # a label or a target that does not fit is refused here
+    if job.budgets and any(attack.bounded for attack in settings.attacks):
+        job.threat.check(job.budgets)
+    if job.budgets and settings.threat:
+        try_threat(job.threat, job.sample, job.budgets[-1])
 
 
 def _suitable_budgets(job: Job) -> list[float]:
@@ -224,7 +236,8 @@ def _suitable_budgets(job: Job) -> list[float]:
     clean = job.clean(job.samples.across_classes(8, job.config.seed), gradient=True)
     linear = job.oracle(clean).linear_distance(clean.rows)
     ceiling = threat.diameter(clean.rows.origin.shape[1]) * 0.51
-    typical = max(float(linear.median().clamp(ceiling * 1e-6, ceiling)), threat.order == 0)
+    least = 1 if threat.order == 0 else ceiling * 1e-6
+    typical = float(linear.median().clamp(least, ceiling))
     return doubling_budgets(typical, threat.name, job.model.bounds, ceiling)
 
 
@@ -236,7 +249,7 @@ def _described(attacks: Sequence[Attack]) -> list[AttackInfo]:
             settings={key: without_paths(text) for key, text in attack.settings().items()},
             bounded=attack.bounded,
             weak=attack.weak,
-            custom=not type(attack).__module__.startswith("brittle."),
+            custom=plugins.is_own(attack),
         )
         for number, attack in enumerate(attacks, 1)
     ]

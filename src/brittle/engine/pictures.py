@@ -11,13 +11,11 @@ from brittle.engine.verifier import Judgement, verify
 from brittle.models.scorer import Batches
 from brittle.runs.curves import Tally, at_most
 from brittle.runs.schema import Picture, Run
-from brittle.runs.store import Pixels, write_gallery
+from brittle.runs.store import Pixels, Shown, write_gallery
 from brittle.threats import Ball
 
 _MOST_BUDGETS = 15
 _IMAGES = 6
-
-Shown = tuple[Picture, tuple[Pixels, Pixels]]  # with the original and the attacked image
 
 
 def thinned(budgets: Sequence[float]) -> list[float]:
@@ -32,13 +30,7 @@ def add_pictures(job: Job, run: Run) -> None:
     at_once = Batches(job.threat.images_at_once or max(1, len(positions)))
     parts = at_once.over(positions, lambda some: _pictures(job.on(some), tally, some, budgets))
     shown = [item for part in parts for item in part]
-    write_pictures(job, run, sorted(shown, key=lambda item: item[0].eps))
-
-
-def write_pictures(job: Job, run: Run, shown: Sequence[Shown]) -> None:
-    run.gallery = [picture for picture, _ in shown]
-    if shown:
-        write_gallery(job.folder, [p.image for p in run.gallery], [pair for _, pair in shown])
+    write_gallery(job.folder, run, sorted(shown, key=lambda item: item.picture.eps))
 
 
 def _how_many(job: Job) -> int:
@@ -58,46 +50,46 @@ def _pictures(
     broken_from = origin.new_tensor([tally.distance(tally.images[i]) for i in positions])
     first, *others = (Sweep(job, attack.scout or attack, clean) for attack in attacks)
     for eps in budgets:
-        x, verdict = first.afresh(eps)
+        x, judged = first.afresh(eps)
         for sweep in others:
             other_x, other = sweep.afresh(eps)
-            wins = other.success & ~verdict.success
-            x[wins], verdict[wins] = other_x[wins], other[wins]
+            wins = other.success & ~judged.success
+            x[wins], judged[wins] = other_x[wins], other[wins]
         for attack in attacks:
             # Where a scout has missed what the run is known to break, call in the full attack.
-            missed = (broken_from <= at_most(eps)) & ~verdict.success
+            missed = (broken_from <= at_most(eps)) & ~judged.success
             if attack.scout and missed.any():
-                x[missed], verdict[missed] = Sweep(job, attack, clean.only(missed)).afresh(eps)
+                x[missed], judged[missed] = Sweep(job, attack, clean.only(missed)).afresh(eps)
         if all(attack.stops_at_boundary and not attack.scout for attack in attacks):
-            _stretch(job, clean, eps, x, verdict)
-        attacked = torch.where(verdict.valid[:, None], job.threat.render(origin, x), origin)
+            _stretch(job, clean, eps, x, judged)
+        attacked = torch.where(judged.valid[:, None], job.threat.render(origin, x), origin)
         for row, position in enumerate(positions):
-            pair = _viewable(job, origin[row]), _viewable(job, attacked[row])
-            shown.append((_picture(position, eps, verdict[row : row + 1]), pair))
+            picture = _picture(position, eps, judged[row : row + 1])
+            shown.append(Shown(picture, _viewable(job, origin[row]), _viewable(job, attacked[row])))
     return shown
 
 
-def _stretch(job: Job, clean: Clean, eps: float, x: Tensor, verdict: Judgement) -> None:
+def _stretch(job: Job, clean: Clean, eps: float, x: Tensor, judged: Judgement) -> None:
     """An attack for the smallest change finds the same one at every budget. Scaled up to the
     budget, if it then still works, it shows what a change of that size looks like."""
-    short = verdict.success & (verdict.distance < 0.99 * eps)
+    short = judged.success & (judged.distance < 0.99 * eps)
     if not isinstance(job.threat, Ball) or not short.any():
         return
-    rows, factor = clean.rows[short].at(eps), eps / verdict.distance[short, None]
+    rows, factor = clean.rows[short].at(eps), eps / judged.distance[short, None]
     longer = job.threat.project(rows.origin, torch.lerp(rows.origin, x[short], factor), rows.eps)
     again = verify(job.scorer, job.threat, rows, longer)
     works = short.nonzero()[again.success, 0]
-    x[works], verdict[works] = longer[again.success], again[again.success]
+    x[works], judged[works] = longer[again.success], again[again.success]
 
 
-def _picture(position: int, eps: float, verdict: Judgement) -> Picture:
+def _picture(position: int, eps: float, judged: Judgement) -> Picture:
     return Picture(
         image=position,
         eps=eps,
-        predicted=int(verdict.predicted) if verdict.answered else None,
-        confidence=float(verdict.confidence) if verdict.answered else None,
-        success=bool(verdict.success),
-        distance=float(verdict.distance) if verdict.valid else 0.0,
+        predicted=int(judged.predicted) if judged.answered else None,
+        confidence=float(judged.confidence) if judged.answered else None,
+        success=bool(judged.success),
+        distance=float(judged.distance) if judged.valid else 0.0,
     )
 
 

@@ -111,7 +111,8 @@ def _attack_batch(job: Job, stages: Stages, positions: range) -> tuple[Finished,
 
 def _every_attack(job: Job, clean: Clean, images: list[ImageRecord]) -> tuple[Tensor, Counter[str]]:
     """Give `images` their outcomes, and return the parameters of the closest examples."""
-    closest, distance = job.threat.unchanged(clean.rows.origin), clean.rows.eps + torch.inf
+    closest = job.threat.unchanged(clean.rows.origin)
+    distance = torch.full_like(clean.rows.eps, torch.inf)
     troubles, counted = Counter[str](), Tally(images, job.settings).attacks
     for number, attack in enumerate(job.attacks):
         sweep = Sweep(job, attack, clean).over(job.budgets)
@@ -131,10 +132,10 @@ def _sum_up(job: Job, stages: Stages, parts: list[Finished], setup: records.Cost
     run.findings += findings.about_troubles(run, troubles)
     for stage in stages.after:
         stage(job, run)
-    workers = len({part.worker for part in parts})
-    cost, after = dict(setup), records.cost_so_far(job, before)
-    for key in cost:
-        side_by_side = workers if key.endswith("seconds") else 1
-        cost[key] += sum(part.cost[key] for part in parts) / side_by_side + after[key]
-    run.provenance = records.provenance(job, cost, workers)
+    workers = run.provenance.workers = len({part.worker for part in parts})
+    for key, afterwards in records.cost_so_far(job, before).items():
+        attacking = sum(part.cost[key] for part in parts)
+        if key.endswith("seconds"):  # which workers spend side by side
+            attacking /= workers
+        setattr(run.provenance, key, setup[key] + attacking + afterwards)
     return run

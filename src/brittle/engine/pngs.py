@@ -39,8 +39,8 @@ def save_examples(
         return
     encoded = [_png(job, pixels) for pixels in x]
     decoded = torch.stack([to_levels(decode(io.BytesIO(content))) for content in encoded])
-    verdict = verify(job.scorer, job.threat, rows, job.threat.from_levels(decoded).flatten(1).to(x))
-    for row in verdict.success.nonzero()[:, 0].tolist():
+    judged = verify(job.scorer, job.threat, rows, job.threat.from_levels(decoded).flatten(1).to(x))
+    for row in judged.success.nonzero()[:, 0].tolist():
         image = int(rows.image[row])
         name = _relative_path(job, positions[image], images[image])
         original = _write_original(job, f"originals/{name}", rows.origin[row])
@@ -48,9 +48,9 @@ def save_examples(
         images[image].file = SavedFile(
             path=f"images/{name}",
             original=original,
-            distance=float(verdict.distance[row]),
-            predicted=int(verdict.predicted[row]),
-            confidence=float(verdict.confidence[row]),
+            distance=float(judged.distance[row]),
+            predicted=int(judged.predicted[row]),
+            confidence=float(judged.confidence[row]),
         )
 
 

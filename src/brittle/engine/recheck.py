@@ -97,14 +97,14 @@ class Checker:
         label = torch.tensor([record.label], device=x.device)
         target = None if record.target is None else torch.full_like(label, record.target)
         goal = Goal(label, target, reject=self.run.settings.reject_class)
-        verdict = verify(model, threat, Rows.of(origin, goal, 0, torch.inf), x)
+        judged = verify(model, threat, Rows.of(origin, goal, 0, torch.inf), x)
         distances = {norm: float(make_ball(norm).size(x - origin)) for norm in NORMS}
         problem = None
         if not threat.contains(origin, x, x.new_tensor([eps])):
             problem = "is outside the budget"
-        elif not verdict.success:
+        elif not judged.success:
             problem = "does not fool the model" if target is None else "does not reach the target"
-        return FileCheck(name, problem, self.run.model.classes[int(verdict.predicted)], distances)
+        return FileCheck(name, problem, self.run.model.classes[int(judged.predicted)], distances)
 
     def _preprocess(self, x: Tensor) -> Tensor:
         """Whole 8-bit pictures, through the real resize and crop."""

@@ -16,7 +16,7 @@ from brittle.paths import shareable
 from brittle.runs.curves import Tally
 from brittle.runs.schema import DataInfo, ImageRecord, Kind, ModelInfo, Provenance, Run
 
-Cost = dict[str, float]  # the passes and seconds of a `Provenance`
+Cost = dict[str, int | float]  # the passes and seconds of a `Provenance`
 
 
 def cost_so_far(job: Job, since: Cost | None = None) -> Cost:
@@ -73,22 +73,20 @@ def of_run(job: Job, kind: Kind, images: list[ImageRecord]) -> Run:
             skipped=samples.skipped,
             is_training_part=samples.is_training_part,
         ),
-        provenance=provenance(job, cost_so_far(job)),
+        provenance=_provenance(job),
         series=[Tally(images, settings, i).series(budgets) for i in range(len(job.attacks))],
         repeats=job.repeats or 1,
         images=images,
     )
 
 
-def provenance(job: Job, cost: Cost, workers: int = 1) -> Provenance:
+def _provenance(job: Job) -> Provenance:
     packages = {name: version(name) for name in ("brittle", "torch", "pillow")}
-    origin = {
-        "command": "",
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": packages | {"python": platform.python_version()},
-        "device": hardware(job.scorer.device),
-    }
-    return Provenance.model_validate(origin | cost | {"workers": workers})
+    return Provenance(
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions=packages | {"python": platform.python_version()},
+        device=hardware(job.scorer.device),
+    )
 
 
 def hardware(device: torch.device) -> str:

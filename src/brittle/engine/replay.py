@@ -14,12 +14,13 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from brittle.data.decode import digest
-from brittle.engine.job import Job
+from brittle.engine.job import Clean, Job
 from brittle.engine.records import hardware
 from brittle.engine.sweep import Sweep
 from brittle.models.preflight import sample_size
 from brittle.models.scorer import Batches
 from brittle.randomness import private_state
+from brittle.threats.norms.ball import bisect
 
 _SCORED, _ATTACKED = 16, 4  # images at most; fewer where they are large
 # The share by which numbers may differ. Where rounding differs, a search goes its own way.
@@ -31,6 +32,7 @@ Numbers = list[float | None]  # JSON has no ∞ and no NaN
 class Replay(BaseModel):
     hardware: str
     clean_leads: Numbers
+    crossings: Numbers = []  # where the class changes, if the scores say no more than the class
     # For each attacked image and attack: the closest example, and the best lead, also in failure.
     distances: Numbers = []
     leads: Numbers = []
@@ -42,6 +44,8 @@ class Replay(BaseModel):
         tolerance = _SAME_ROUNDING if is_exact else _OTHER_ROUNDING
         usual_lead = _mean_size(self.clean_leads)
         if _gap(self.clean_leads, other.clean_leads) > min(tolerance, 0.01) * usual_lead:
+            return "model"
+        if _gap(self.crossings, other.crossings) > min(tolerance, 0.001):
             return "model"
         # How far past the goal a search happens to stop is the first thing that rounding changes.
         ceiling = math.inf if is_exact else 0.0
@@ -60,7 +64,7 @@ def identity(job: Job) -> dict[str, Any]:
     return {
         "version": version("brittle"),
         "model": [job.model.digest(), classes, job.scorer.reading.output, *quirks],
-        "source model": job.source and job.source.model.digest(),
+        "source model": job.source and job.source.digest(),
         "data": [job.samples.digest(), len(job.samples.skipped)],
         **job.settings.model_dump(mode="json"),
         "labels or targets": digest(repr(given).encode()),
@@ -77,6 +81,8 @@ def replay(job: Job) -> Replay:
         clean = job.clean(positions)
         leads = clean.rows.goal.lead(clean.logits)
         done = Replay(hardware=", ".join(machine), clean_leads=_storable(leads))
+        if len(leads.abs().unique()) == 1:
+            done.crossings = _storable(_crossings(job, clean))
         # Those that the model is surest of hold longest, and so go through most of an attack.
         order = leads.argsort(stable=True)
         chosen = order[clean.eligible[order]][: min(_ATTACKED, usual)].tolist()
@@ -91,6 +97,18 @@ def replay(job: Job) -> Replay:
     return done
 
 
+def _crossings(job: Job, clean: Clean) -> Tensor:
+    """How far along the line to another image, or to its own negative, each keeps its class."""
+    x, threat = clean.rows.origin, job.threat
+    starts, ends = x.repeat(2, 1), torch.cat([x.roll(1, 0), threat.low + threat.high - x])
+    first = clean.logits.argmax(1).repeat(2)
+
+    def has_changed(share: Tensor) -> Tensor:
+        return job.scorer.logits(starts.lerp(ends, share[:, None])).argmax(1) != first
+
+    return bisect(has_changed, torch.ones_like(starts[:, 0]), 12)[0]
+
+
 def _one_at_a_time(job: Job) -> Job:
     """So that the batch size changes no rounding and no random draw. Jitter came from batches."""
     alone: dict[str, Any] = {"batches": Batches(1), "jitter": 0.0}
@@ -100,7 +118,7 @@ def _one_at_a_time(job: Job) -> Job:
         guide=replace(job.guide, **alone),
         own_guide=replace(job.own_guide, **alone),
         coarse=job.coarse and replace(job.coarse, **alone),
-        source=job.source and job.source._replace(guide=replace(job.source.guide, **alone)),
+        crafting_guide=replace(job.crafting_guide, **alone),
     )
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 from brittle.attacks import Attack, MinimalAttack
 from brittle.attacks.oracle import Best, Oracle, Rows
 from brittle.engine.job import Clean, Job
-from brittle.engine.verifier import Judgement, classes_by_row, verify
+from brittle.engine.verifier import Judgement, verify
+from brittle.errors import BrittleError
 from brittle.runs.schema import Example, Outcome
 
 # When the verifier turns an example down, the attack runs again with these cushions.
@@ -25,10 +26,10 @@ class Verified(Best):
         self.predicted = torch.zeros_like(self.distance, dtype=torch.long)
         self.confidence = torch.zeros_like(self.distance)
 
-    def add(self, image: Tensor, x: Tensor, verdict: Judgement, counts: Tensor) -> None:
-        wins = self.offer(image, x, verdict.distance.where(counts, torch.inf))
-        self.predicted[image[wins]] = verdict.predicted[wins]
-        self.confidence[image[wins]] = verdict.confidence[wins].to(x)
+    def add(self, image: Tensor, x: Tensor, judged: Judgement, counts: Tensor) -> None:
+        wins = self.offer(image, x, judged.distance.where(counts, torch.inf))
+        self.predicted[image[wins]] = judged.predicted[wins]
+        self.confidence[image[wins]] = judged.confidence[wins].to(x)
 
     def examples(self) -> list[Example | None]:
         columns = (self.distance.tolist(), self.predicted.tolist(), self.confidence.tolist())
@@ -75,15 +76,15 @@ class Sweep:
         # A scout need not try budgets that look far too small: the walk down covers them.
         first = 0.7 * self._oracle.linear_distance(everyone) if scout else 0.0
         for eps in rising:
-            todo = everyone[(self.best.distance > eps) & (eps >= first)]
-            self._attempt(scout or attack, todo.at(eps))
+            if todo := everyone[(self.best.distance > eps) & (eps >= first)]:
+                self._attempt(scout or attack, todo.at(eps))
         # The full attack starts just under where the scout got through, and walks down for as
         # long as it wins. So each image pays for one failure, not for one at every budget.
         todo = everyone
         while scout and len(todo):
             below = torch.searchsorted(rising, self.best.distance[todo.image]) - 1
-            todo = todo.at(rising[below])[below >= 0]
-            self._attempt(attack, todo)
+            if todo := todo[below >= 0].at(rising[below[below >= 0]]):
+                self._attempt(attack, todo)
             todo = todo[self.best.distance[todo.image] <= todo.eps]
 
     def afresh(self, eps: float) -> tuple[Tensor, Judgement]:
@@ -93,9 +94,7 @@ class Sweep:
             return self.unchanged, Judgement.of_clean(rows, self.clean.logits)
         if not self._once_is_enough:
             self._oracle.forget(rows.image)
-        result = self._attempt(self.attack, rows)
-        assert result is not None
-        return result
+        return self._attempt(self.attack, rows)
 
     def outcomes(self) -> list[Outcome]:
         examples = self.best.examples()
@@ -107,9 +106,10 @@ class Sweep:
         ]
         if self.columns:
             sizes = torch.stack([c.distance.nan_to_num(0, 0) for c in self.columns], 1).tolist()
-            classes = classes_by_row(self.columns)
-            for row, outcome in enumerate(outcomes):
-                outcome.classes, outcome.sizes = classes[row], sizes[row]
+            classes = torch.stack([c.predicted.where(c.answered, -1) for c in self.columns], 1)
+            for outcome, answers, reached in zip(outcomes, classes.tolist(), sizes, strict=True):
+                outcome.classes = [index if index >= 0 else None for index in answers]
+                outcome.sizes = reached
         return outcomes
 
     def troubles(self) -> Counter[str]:
@@ -126,46 +126,49 @@ class Sweep:
 
     def _attempt(
         self, attack: Attack, rows: Rows, limit: float | None = None
-    ) -> tuple[Tensor, Judgement] | None:
+    ) -> tuple[Tensor, Judgement]:
         """Attack and verify. With a `limit`, minimise, and accept any distance up to it."""
-        if not len(rows):
-            return None
         oracle = self._oracle
-        asked, not_finite = oracle.asked[rows.image], oracle.not_finite[rows.image]
-        x, verdict, refused = self._craft_and_verify(oracle, attack, rows, limit)
+        asked_before, silent_before = oracle.asked[rows.image], oracle.not_finite[rows.image]
+        x, judged, refused = self._craft_and_verify(oracle, attack, rows, limit)
         for cushion in _CUSHIONS:
             if not refused.any():
                 break
             oracle.forget(rows.image[refused])
-            model = self.job.own_guide
-            extra = cushion * (model.jitter + 1e-3 * model.scale)
-            strict = Oracle(model, self.job.threat, self.clean.rows, cushion=extra)
+            guide = self.job.own_guide
+            extra = cushion * (guide.jitter + 1e-3 * guide.scale)
+            strict = Oracle(guide, self.job.threat, self.clean.rows, cushion=extra)
             again = refused.nonzero()[:, 0]
             retried = self._craft_and_verify(strict, attack, rows[again], limit)
-            x[again], verdict[again], refused[again] = retried
+            x[again], judged[again], refused[again] = retried
         self._unconfirmed[rows.image[refused]] = True
-        self._invalid[rows.image[~verdict.valid]] = True
+        self._invalid[rows.image[~judged.valid]] = True
         # An attack that met mostly NaN has not shown that the image holds.
-        silent = oracle.not_finite[rows.image] - not_finite + ~verdict.answered
-        is_broken = verdict.success & (verdict.distance <= self.job.threat.allowance(rows.eps))
-        undecided = (2 * silent > oracle.asked[rows.image] - asked + 1) & ~is_broken
+        asked = oracle.asked[rows.image] - asked_before + 1
+        silent = oracle.not_finite[rows.image] - silent_before + ~judged.answered
+        is_broken = judged.success & (judged.distance <= self.job.threat.allowance(rows.eps))
+        undecided = (silent > asked / 2) & ~is_broken
         since = rows.eps.clamp_min(torch.finfo(torch.float32).tiny).where(undecided, torch.inf)
         self.undecided_from.scatter_reduce_(0, rows.image, since, "amin")
-        return x, verdict
+        return x, judged
 
     def _craft_and_verify(
         self, oracle: Oracle[Any], attack: Attack, rows: Rows, limit: float | None
     ) -> tuple[Tensor, Judgement, Tensor]:
         """The points, their verdicts, and which of them the attack wrongly took for successes."""
+        copies = rows[rows.slots()]  # an attack may write into what it is given
         if limit is None:
-            x = attack.craft(oracle, rows)
+            x = attack.craft(oracle, copies)
             rows = rows if attack.bounded else rows.at(torch.inf)
         else:
             assert isinstance(attack, MinimalAttack)
-            attack.minimise(oracle, rows)
+            attack.minimise(oracle, copies)
             rows = rows.at(limit)
             x = oracle.outcome(rows)
-        verdict = self._verify(rows, x)
+        shape = [len(rows), self.unchanged.shape[1]]
+        if not isinstance(x, Tensor) or list(x.shape) != shape:
+            raise BrittleError(f"{attack.label} has to return the threat's parameters, {shape}.")
+        judged = self._verify(rows, x)
         if self.errors:
             # On the way to the target, the attack may have passed through a third class.
             distance = oracle.errors.distance[rows.image]
@@ -173,12 +176,12 @@ class Sweep:
             passed = rows[nearer & (distance <= self.job.threat.allowance(rows.eps))]
             if len(passed):
                 self._verify(passed, oracle.errors.x[passed.image])
-        return x, verdict, oracle.broken(rows) & ~verdict.success
+        return x, judged, oracle.broken(rows) & ~judged.success
 
     def _verify(self, rows: Rows, x: Tensor) -> Judgement:
-        verdict = verify(self.job.scorer, self.job.threat, rows, x)
-        self.best.add(rows.image, x, verdict, verdict.success)
-        self.furthest[rows.image] = self.furthest[rows.image].fmax(verdict.lead.to(x.dtype))
+        judged = verify(self.job.scorer, self.job.threat, rows, x)
+        self.best.add(rows.image, x, judged, judged.success)
+        self.furthest[rows.image] = self.furthest[rows.image].fmax(judged.lead.to(x.dtype))
         if self.errors:
-            self.errors.add(rows.image, x, verdict, verdict.error)
-        return verdict
+            self.errors.add(rows.image, x, judged, judged.error)
+        return judged

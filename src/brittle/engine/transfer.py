@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,15 +15,10 @@ from brittle.models.guide import Guide
 from brittle.models.judge import Judge
 from brittle.models.loaders import load_model, open_judge
 from brittle.models.outputs import Reading
-from brittle.models.preflight import Examined, Trial
+from brittle.models.preflight import Examined, Trial, by_names_alone
 from brittle.models.scorer import Batches
 from brittle.models.torch.model import Model
 from brittle.threats import Threat
-
-
-class Source(NamedTuple):
-    model: Judge
-    guide: Guide  # with the judged model's input size and class order
 
 
 def transferable(attacks: Sequence[Attack], threat: Threat, targeted: bool) -> list[Attack]:
@@ -41,6 +35,8 @@ def transferable(attacks: Sequence[Attack], threat: Threat, targeted: bool) -> l
 def open_source(config: Config, samples: Samples, judged: Judge) -> Judge | None:
     """A source that does not say how it is normalised is fed as the user said."""
     if config.source is None:
+        if config.source_weights:
+            raise BrittleError("--source-weights are for a --source. Give that too.")
         return None
     options = ModelOptions(
         weights=config.source_weights, bounds=judged.bounds, allow_pickle=config.allow_pickle
@@ -51,25 +47,24 @@ def open_source(config: Config, samples: Samples, judged: Judge) -> Judge | None
     return source
 
 
-def stand_in(source: Judge, classes: Classes, judged: Examined) -> Source:
+def as_guide(source: Judge, classes: Classes, judged: Examined) -> Guide:
+    """The source as a guide with the judged model's input size and class order."""
     size, shape = source.preprocessing.size, judged.scorer.shape
 
     def resized(x: Tensor) -> Tensor:
         fits = size is None or x.shape[2:] == size
         return x if fits else F.interpolate(x, size, mode="bilinear", antialias=True)
 
-    def same_count(count: int) -> None:
-        Classes(count, source.classes or classes.names)
-
     sample = resized(judged.sample[:2].view(-1, *shape))
-    examined = source.examine(Trial(sample, evidence=lambda: (sample.flatten(1), same_count)))
+    truth = by_names_alone(source.classes or classes.names)
+    examined = source.examine(Trial(sample, evidence=lambda: (sample.flatten(1), truth)))
     order = _class_order(classes, Classes(examined.logits.shape[1], source.classes))
     if order is None:
         raise BrittleError(
             f"{source.name} does not have all of the judged model's {classes.count} classes. "
             "Use a source model that was trained on the same classes."
         )
-    guide = replace(
+    return replace(
         examined.guide,
         answer=lambda x: examined.guide.draw(resized(x))[:, order],
         shape=shape,
@@ -77,7 +72,6 @@ def stand_in(source: Judge, classes: Classes, judged: Examined) -> Source:
         batches=Batches(min(judged.scorer.batches.size, examined.guide.batches.size)),
         meter=judged.scorer.meter,
     )
-    return Source(source, guide)
 
 
 def _class_order(ours: Classes, theirs: Classes) -> list[int] | None:

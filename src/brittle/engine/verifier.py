@@ -1,6 +1,5 @@
 """The check on every example. It trusts nothing that an attack says, and asks the judge."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -43,16 +42,16 @@ class Judgement(Rowwise):
         )
 
 
-def verify(judge: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Judgement:
+def verify(scorer: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Judgement:
     x = threat.render(rows.origin, parameters)
     distance = threat.measure(rows.origin, parameters)
     valid = threat.in_range(x) & (distance <= threat.allowance(rows.eps))
     x = torch.where(valid[:, None], x, rows.origin)
-    one_draw = replace(judge, draws=1)
-    draws = [one_draw.logits(x) for _ in range(DRAWS if judge.draws > 1 else 1)]
+    one_draw = replace(scorer, draws=1)
+    draws = [one_draw.logits(x) for _ in range(DRAWS if scorer.draws > 1 else 1)]
 
     def is_met(goal: Goal) -> Tensor:
-        clear = torch.stack([goal.lead(logits) > judge.margin(logits) for logits in draws])
+        clear = torch.stack([goal.lead(logits) > scorer.margin(logits) for logits in draws])
         return valid & (clear.sum(0) >= min(DRAWS_NEEDED, len(draws)))
 
     error, shares = is_met(rows.goal.untargeted()), torch.stack(draws).softmax(2).mean(0)
@@ -61,7 +60,7 @@ def verify(judge: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Jud
     predicted = torch.where(error, rival, rows.goal.label)
     return Judgement(
         valid,
-        answered=torch.stack([*map(judge.margin, draws)]).isfinite().all(0),
+        answered=torch.stack([*map(scorer.margin, draws)]).isfinite().all(0),
         success=error if rows.goal.target is None else is_met(rows.goal),
         error=error,
         distance=torch.where(valid, distance.minimum(rows.eps), distance),
@@ -69,9 +68,3 @@ def verify(judge: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Jud
         confidence=shares.gather(1, predicted[:, None])[:, 0],
         lead=rows.goal.lead(torch.stack(draws).mean(0)),
     )
-
-
-def classes_by_row(columns: Sequence[Judgement]) -> list[list[int | None]]:
-    """Each row's class in each of these verdicts; None where the model gave no finite answer."""
-    table = torch.stack([column.predicted.where(column.answered, -1) for column in columns], 1)
-    return [[index if index >= 0 else None for index in row] for row in table.tolist()]

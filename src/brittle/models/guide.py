@@ -19,6 +19,7 @@ _ESTIMATE_PAIRS = 12
 class Guide(Scorer):
     """This one has no gradient to offer, as with a model that gives only labels."""
 
+    has_gradient = False
     activations: frozenset[str] = frozenset()  # the kinds that it can blur
 
     def gradient(
@@ -36,6 +37,7 @@ class Guide(Scorer):
 class Estimate(Guide):
     """A gradient from scores alone: central differences along random sign patterns."""
 
+    has_gradient = True
     span: float = 1.0
 
     def gradient(

@@ -7,14 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from brittle.budgets import Bounds
 from brittle.data.preprocessing import Preprocessing
 from brittle.errors import BrittleError
-from brittle.models.guide import Estimate, Guide
+from brittle.models.guide import Estimate
 from brittle.models.preflight import Examined, Trial, first_look, learn_habits
 from brittle.runs.schema import Finding
 
@@ -38,7 +38,7 @@ class Judge(ABC):
 
     @abstractmethod
     def answer(self, images: Tensor) -> Any:
-        """Scores [N, classes] or class indices [N], for pixels [N, C, H, W] within `bounds`."""
+        """Scores [N, classes] or N class indices or names, for pixels [N, C, H, W] in `bounds`."""
 
     def digest(self) -> str:
         """Of its weights, if it knows them. A replay notices other changes."""
@@ -54,29 +54,35 @@ class Judge(ABC):
 
     def examine(self, trial: Trial) -> Examined:
         """Try it on a few images. Override this to offer a guide with gradients."""
+        if not isinstance(self.classes, list | tuple | None):
+            raise BrittleError(f"{self.name}.classes has to be a list of names.")
         look = first_look(trial.scorer(self._scores), trial, self.classes)
         examined = learn_habits(look, trial, self.bounds)
-        guide: Guide = examined.guide
-        means = "labels alone, so it was searched at random, which is far weaker"
-        if not ((look.scores == 0) | (look.scores == 1)).all():
+        if ((look.scores == 0) | (look.scores == 1)).all():
+            examined = replace(examined, notes=[])  # it has no probabilities to speak of
+            means = "labels alone, so it can only be searched at random, which is far weaker"
+        else:
             guide = Estimate(**vars(examined.scorer), span=self.bounds[1] - self.bounds[0])
-            means = "no gradient, so one was estimated from its scores, which is slow and weaker"
+            examined = replace(examined, guide=guide, own_guide=guide)
+            means = "no gradient, so one has to be estimated from its scores, which is weaker"
         finding = Finding(
             code="masked-gradients",
             message=f"The model gives {means}.",
-            advice="Take the robust accuracy as optimistic, and craft on a like model: --source.",
+            advice="Take the robust accuracy as optimistic: someone with its weights does better.",
         )
-        findings = [finding, *examined.findings]
-        return replace(examined, guide=guide, own_guide=guide, findings=findings)
+        return replace(examined, findings=[finding, *examined.findings])
 
     def _scores(self, images: Tensor) -> Tensor:
-        answer = torch.as_tensor(self.answer(images.detach().clone()))
-        if answer.is_floating_point():
-            return answer
-        count = len(self.classes or ())
-        if answer.numel() != len(images) or not 0 <= answer.min() <= answer.max() < count:
+        answer = self.answer(images.detach().clone())
+        answer = np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
+        if answer.ndim == 2 and answer.dtype.kind == "f":
+            return torch.from_numpy(answer.copy())
+        names = list(self.classes or ())
+        choices = names if answer.dtype.kind in "UO" else range(len(names))
+        marks = answer.reshape(-1, 1) == np.array(choices)
+        if len(marks) != len(images) or not marks.any(1).all():
             raise BrittleError(
-                f"{self.name} answers with whole numbers, which have to be one index per image "
-                f"into its {count} `classes`. Name them all, or return float scores."
+                f"{self.name} has to answer with float scores [N, classes], or for each image with "
+                f"the index or name of one of its {len(names)} `classes`."
             )
-        return F.one_hot(answer.flatten().long(), count).float()
+        return torch.from_numpy(marks).float()

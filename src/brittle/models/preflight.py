@@ -196,15 +196,22 @@ def _scores(scorer: Scorer, x: Tensor) -> Tensor:
             ) from error
         raise BrittleError(
             f"The model fails on images of shape {list(scorer.shape)} ({gist(error)}). "
-            "Give it [N, C, H, W] at its own size; for files, set --size and --channels."
+            "Give it [N, C, H, W] at its own size; for files, set --size and --channels, or a "
+            "Judge's `preprocessing`."
         ) from error
 
 
-def _settle_output(scorer: Scorer, trial: Trial, classes: Sequence[str] | None) -> str:
-    def by_names_alone(count: int) -> None:
+def by_names_alone(classes: Sequence[str] | None) -> Truth:
+    """Without labels, an output can still be ruled out by its number of classes."""
+
+    def truth(count: int) -> None:
         Classes(count, classes)
 
-    x, truth = trial.evidence() if trial.evidence else (trial.x, by_names_alone)
+    return truth
+
+
+def _settle_output(scorer: Scorer, trial: Trial, classes: Sequence[str] | None) -> str:
+    x, truth = trial.evidence() if trial.evidence else (trial.x, by_names_alone(classes))
     with torch.no_grad():
         parts = scorer.batches.each(len(x), lambda p: candidates(scorer.output(x[p]), len(x[p])))
     whole = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -123,7 +123,7 @@ def _steps(run: Run, folder: Path) -> list[Step]:
     side = 2 * _PICTURE_SIDE if is_few else _PICTURE_SIDE
     kept = images[: _MOST_TILES * len(images) // max(1, len(run.gallery))][:30]
     room = _PICTURE_BYTES // (3 * min(len(run.gallery), _MOST_TILES) + 3)
-    for picture, (original, attacked) in zip(run.gallery, read_gallery(folder, run), strict=False):
+    for picture, original, attacked in read_gallery(folder, run):
         if picture.image not in kept:
             continue
         record, (change, gain) = run.images[picture.image], difference(original, attacked)

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +12,15 @@ from matplotlib.figure import Figure
 from brittle.errors import BrittleError
 from brittle.report.figures import Drawing, saved, styled
 from brittle.report.pictures import as_picture, difference
-from brittle.runs.schema import ImageRecord, Run
-from brittle.runs.store import Pixels
+from brittle.runs.schema import Run
+from brittle.runs.store import Pixels, Shown
 
 FOOLED, HELD = "#15803d", "#dc2626"
 _GAIN = 10
 
 
-def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float) -> Figure:
-    both = zip(run.gallery, pairs, strict=False)
-    shown = [(item, pair) for item, pair in both if math.isclose(item.eps, eps, rel_tol=1e-6)]
+def gallery_panels(run: Run, gallery: Iterable[Shown], eps: float) -> Figure:
+    shown = [item for item in gallery if math.isclose(item.picture.eps, eps, rel_tol=1e-6)]
     if not shown:
         raise BrittleError(
             f"There are no pictures at ε = {eps:g}. Use one of the run's budgets, on data of "
@@ -30,7 +29,7 @@ def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float)
     with styled():
         figure = Drawing((0.5 + 1.45 * len(shown), 5.3), layout="constrained")
         cells = figure.subplots(3, len(shown), squeeze=False)
-        for (top, middle, bottom), (item, (original, attacked)) in zip(cells.T, shown, strict=True):
+        for (top, middle, bottom), (item, original, attacked) in zip(cells.T, shown, strict=True):
             before = run.class_name(run.images[item.image].label)
             mark, frame = ("✓", FOOLED) if item.success else ("✗", HELD)
             after = f"{mark} {before} → {run.class_name(item.predicted)}"
@@ -45,11 +44,11 @@ def gallery_panels(run: Run, pairs: Sequence[tuple[Pixels, Pixels]], eps: float)
     return figure
 
 
-def write_photo_panels(
-    folder: Path, run: Run, record: ImageRecord, pair: tuple[Pixels, Pixels]
-) -> None:
-    assert record.file
-    (original, attacked), file = pair, record.file
+def write_photo_panels(folder: Path, run: Run, shown: Shown) -> None:
+    picture, original, attacked = shown
+    record = run.images[picture.image]
+    file = record.file
+    assert file
     change, gain = difference(original, attacked)
     classes, size = run.model.classes, run.wording.long(file.distance)
     titles = [

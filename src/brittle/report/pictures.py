@@ -46,7 +46,7 @@ def data_url(pixels: Pixels, largest: int, most_bytes: int, smooth: bool = True)
     """As good a picture as fits in `most_bytes`."""
     picture = as_picture(pixels, largest, smooth)
     exact: list[dict[str, Any]] = [{"lossless": True}] if max(picture.size) <= _EXACT_UP_TO else []
-    lossy = [{"quality": quality} for quality in (92, 75, 40, 10, 0)[not smooth :]]
+    lossy = [{"quality": quality} for quality in (92, 75, 40, 10, 0) if smooth or quality < 92]
     for options in (*exact, *lossy):
         picture.save(buffer := io.BytesIO(), "WEBP", method=1, **options)
         if buffer.tell() <= most_bytes:

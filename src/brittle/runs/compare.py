@@ -103,14 +103,15 @@ def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> Non
     for aspect, theirs in _threat(run).items():
         if theirs != (ours := _threat(first)[aspect]):
             raise BrittleError(
-                f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.40} "
-                f"in one and {theirs!s:.40} in the other. Evaluate both with the same settings."
+                f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.80} "
+                f"in one and {theirs!s:.80} in the other. Evaluate both with the same settings."
             )
 
 
 def _threat(run: Run) -> dict[str, object]:
     settings = run.settings
     return {
+        "threat": settings.threat,
         "norm": settings.norm,
         "pixel range": list(settings.bounds),
         "target": settings.target,

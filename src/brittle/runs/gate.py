@@ -76,27 +76,32 @@ def check_requirement(run: Run, requirement: Requirement, accept: Collection[str
         needed,
         images,
     )
-    return _in_spite_of(measured, _weighed(doubts(run), [*accept, *run.accepted]))
+    found = doubts(run)
+    left = [doubt for doubt in found if doubt.code not in (*accept, *run.accepted)]
+    return _in_spite_of(measured, found, left)
 
 
 def check_no_regression(
-    comparison: Comparison, tolerance: float | None = None, accept: Collection[str] = ()
+    comparison: Comparison, allowed: float | str | None, accept: Collection[str]
 ) -> list[Verdict]:
-    """One verdict per later run and budget; `tolerance` is the loss of accuracy that is allowed.
+    """One verdict per later run and budget, given the loss of accuracy that is `allowed`.
 
     Without one, any loss that the sample shows is a fail, and the usual one has to be ruled out.
     """
+    tolerance = None if allowed is None else parse_share(allowed)
     if tolerance is not None and not 0 <= tolerance < 1:
         raise BrittleError("The tolerance is a loss of accuracy, from 0% to under 100%.")
     runs, first = dict(zip(comparison.names, comparison.runs, strict=True)), comparison.names[0]
     verdicts = []
     for difference in comparison.differences:
         verdict = _check_difference(difference, runs[first].wording, tolerance)
-        found = _weighed(_doubts_about_pair(comparison, difference.run), accept)
+        found = _doubts_about_pair(comparison, difference.run)
+        left = [doubt for doubt in found if doubt.code not in accept]
         for name in (first, difference.run):
             own = [doubt.about(name) for doubt in doubts(runs[name])]
-            found += _weighed(own, [*accept, *runs[name].accepted])
-        verdicts.append(_in_spite_of(verdict, found))
+            found += own
+            left += [doubt for doubt in own if doubt.code not in (*accept, *runs[name].accepted)]
+        verdicts.append(_in_spite_of(verdict, found, left))
     return verdicts
 
 
@@ -154,15 +159,11 @@ def _decide(
     return Verdict(status="undecided", message=message)
 
 
-def _weighed(found: Sequence[Finding], accepted: Collection[str]) -> list[Finding]:
-    return [doubt.model_copy(update={"blocks_gate": doubt.code not in accepted}) for doubt in found]
-
-
-def _in_spite_of(measured: Verdict, found: Sequence[Finding]) -> Verdict:
-    """Doubts only ever mean that accuracy is too high, so a fail stands whatever they are."""
+def _in_spite_of(measured: Verdict, found: Sequence[Finding], left: Sequence[Finding]) -> Verdict:
+    """Of the doubts `found`, those `left` are not accepted. None of them can undo a fail."""
     if measured.status == "fail" or not found:
         return measured
-    if left := [doubt for doubt in found if doubt.blocks_gate]:
+    if left:
         reasons = " ".join(map(str, left))
         names = ",".join(dict.fromkeys(doubt.code for doubt in left))
         return Verdict(

@@ -83,6 +83,7 @@ class Series(BaseModel):
 
 class Settings(BaseModel):
     norm: str
+    threat: str | None = None  # the class and settings of a user's own, whose name `norm` then is
     bounds: tuple[float, float]
     eps: list[float] | None  # null when each image's smallest perturbation was sought
     attacks: list[AttackInfo]
@@ -156,15 +157,15 @@ class Summary(BaseModel):
 
 
 class Provenance(BaseModel):
-    command: str
+    command: str = ""
     finished: str
     versions: dict[str, str]
     device: str
     workers: int = 1
-    seconds: float
-    model_seconds: float
-    forwards: int
-    backwards: int
+    seconds: float = 0.0
+    model_seconds: float = 0.0
+    forwards: int = 0
+    backwards: int = 0
 
 
 class Run(BaseModel):

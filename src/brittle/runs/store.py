@@ -2,9 +2,9 @@
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 from brittle.errors import BrittleError, gist
 from brittle.files import UNFINISHED, write_whole
-from brittle.runs.schema import FORMAT, Run
+from brittle.runs.schema import FORMAT, Picture, Run
 
 RESULT = "result.json"
 REPORT = "report.html"
@@ -22,6 +22,12 @@ PATCH = "patch.png"
 EXAMPLES = "examples"
 
 Pixels = NDArray[np.floating[Any]]  # height × width × channels, from 0 to 1
+
+
+class Shown(NamedTuple):
+    picture: Picture
+    original: Pixels
+    attacked: Pixels
 
 
 def write_run(folder: Path, run: Run) -> None:
@@ -59,33 +65,27 @@ def read_examples(folder: Path, count: int) -> NDArray[Any]:
     return whole
 
 
-def write_gallery(
-    folder: Path, images: Sequence[int], pairs: Sequence[tuple[Pixels, Pixels]]
-) -> None:
-    """Store (original, attacked) for each `Run.gallery` entry; `images` are their image numbers.
-
-    The change is kept apart and scaled, because it is often smaller than one 8-bit level.
-    """
+def write_gallery(folder: Path, run: Run, shown: Sequence[Shown]) -> None:
+    """The change is kept apart and scaled, because it is often smaller than one 8-bit level."""
+    run.gallery = [item.picture for item in shown]
     arrays: dict[str, Any] = {}
-    for number, (image, (original, attacked)) in enumerate(zip(images, pairs, strict=True)):
+    for number, (picture, original, attacked) in enumerate(shown):
         change = attacked - original
         scale = float(np.abs(change).max()) / 127 or 1.0
-        arrays[f"original_{image}"] = (original * 255).round().astype(np.uint8)
+        arrays[f"original_{picture.image}"] = (original * 255).round().astype(np.uint8)
         arrays[f"change_{number}"] = (change / scale).round().astype(np.int8)
         arrays[f"scale_{number}"] = np.float32(scale)
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, **arrays)
-    write_whole(folder / GALLERY, buffer.getvalue())
+    if arrays:
+        np.savez_compressed(buffer := io.BytesIO(), **arrays)
+        write_whole(folder / GALLERY, buffer.getvalue())
 
 
-def read_gallery(folder: Path, run: Run) -> list[tuple[Pixels, Pixels]]:
-    """(original, attacked) for each entry of `run.gallery`; nothing if the file is gone."""
+def read_gallery(folder: Path, run: Run) -> Iterator[Shown]:
+    """Nothing, if the file is gone."""
     if not (folder / GALLERY).is_file():
-        return []
-    pairs = []
+        return
     with np.load(folder / GALLERY) as arrays:
         for number, picture in enumerate(run.gallery):
             original = arrays[f"original_{picture.image}"] / np.float32(255)
             change = arrays[f"change_{number}"] * arrays[f"scale_{number}"]
-            pairs.append((original, (original + change).clip(0, 1)))
-    return pairs
+            yield Shown(picture, original, (original + change).clip(0, 1))

@@ -19,7 +19,7 @@ class Threat(ABC):
     Parameters are a float tensor with one row per image. docs/extending.md has an example.
     """
 
-    name: str
+    name = "custom"
     # The run's pixel range and input shape, which are set before any method is called.
     low = 0.0
     high = 1.0
@@ -45,6 +45,11 @@ class Threat(ABC):
     def wording(self) -> Wording:
         meaning = f"ε is the size of the change, as {self.name} measures it."
         return Wording(title=self.name, axis=f"ε ({self.name})", meaning=meaning)
+
+    def describe(self) -> str:
+        """With its settings, which have to match for runs to be resumed or compared."""
+        own = (f"{name}={value!r}" for name, value in vars(self).items() if not callable(value))
+        return f"{type(self).__name__}({', '.join(own)})"
 
     def allowance(self, eps: Tensor) -> Tensor:
         """The largest measured size that counts as within `eps`, given float32 rounding."""

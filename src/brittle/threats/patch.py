@@ -58,9 +58,9 @@ class Patch(Threat):
         return self._placed(opacity, parameters).mean((1, 2, 3))
 
     def allowance(self, eps: Tensor) -> Tensor:
-        """Its outline falls on whole pixels, which may add a quarter of one all round."""
-        _, height, width = self.image_shape
-        return eps + (eps / (height * width)).sqrt()
+        """Its outline falls on whole pixels, which may add a quarter of one all round, and one."""
+        pixel = 1 / math.prod(self.image_shape[1:])
+        return eps + (eps * pixel).sqrt() + pixel * (eps > 0)
 
     def wording(self) -> Wording:
         return patch_wording(self.outline)
@@ -75,8 +75,10 @@ class Patch(Threat):
         scale = (area * height * width / opacity.sum()).sqrt()
         angle = parameters[:, 3] * _MOST_DEGREES
         # A turned square needs more room than a disc to stay inside the image.
-        corners = (angle.deg2rad().cos() + angle.deg2rad().sin().abs()) ** opacity[0, 0]
-        room = (layers.new_tensor([width, height]) - (scale * side * corners)[:, None]).clamp_min(0)
+        extent = scale * side
+        if self.outline == "square":
+            extent = extent * (angle.deg2rad().cos() + angle.deg2rad().sin().abs())
+        room = (layers.new_tensor([width, height]) - extent[:, None]).clamp_min(0)
         centre = layers.new_full((len(layers), 2), (side - 1) / 2)
         shift = layers.new_tensor([width - 1, height - 1]) / 2 - centre
         shift = shift + parameters[:, 1:3] * room / 2

@@ -27,6 +27,7 @@ class Auto(MinimalAttack):
     name = "auto"
     norms = ("linf", "l2", "l1", "l0")
     uses_budget = True
+    needs_gradient = False
     effort: str = "standard"
 
     def __post_init__(self) -> None:

@@ -78,11 +78,14 @@ def open_judge(model: "ModelSpec", options: ModelOptions, *, for_pictures: bool 
 
 
 def _as_it_is(judge: Judge, options: ModelOptions) -> Judge:
-    given = options.given_to_model().keys() - {"allow_pickle"}
+    given = list(options.given_to_model())
     if options.bounds is not None and _parse_bounds(options.bounds) == judge.bounds:
         given.remove("bounds")
     if given:
-        raise BrittleError(f"A Judge speaks for itself. Leave out {listing(sorted(given))}.")
+        raise BrittleError(
+            f"Leave out {listing(given)}. A Judge has its own `preprocessing`, `bounds` and "
+            "`classes`."
+        )
     return judge
 
 
@@ -171,7 +174,8 @@ def _preprocessing(base: Model, options: ModelOptions, means: int) -> Preprocess
     if options.channels not in (None, 1, 3):
         raise BrittleError("Use --channels 1 for grey images or 3 for colour.")
     first = next((m.in_channels for m in base.net.modules() if isinstance(m, nn.Conv2d)), None)
-    guesses = (changes.get("channels"), base.preprocessing.channels, 3 * (means == 3), first)
+    by_means = 3 if means == 3 else None
+    guesses = (changes.get("channels"), base.preprocessing.channels, by_means, first)
     changes["channels"] = options.channels or next((n for n in guesses if n in (1, 3)), None)
     return base.preprocessing.model_copy(update=changes)
 
@@ -196,10 +200,13 @@ def _numbers(values: "Numbers", what: str) -> list[float]:
 
 
 def _storable(options: ModelOptions, model: Model) -> dict[str, Any]:
-    """The options as JSON. Leave to unpickle is not among them: it is asked for each time."""
+    """The options as JSON."""
     mean, std = model.statistics(model.bounds)
-    weights = os.path.realpath(options.weights or "")
-    settled = {"mean": mean, "std": std, "classes": model.classes, "bounds": model.bounds}
-    given = options.given_to_model()
-    del given["allow_pickle"]
-    return {key: {**settled, "weights": weights}.get(key, value) for key, value in given.items()}
+    settled: dict[str, Any] = {
+        "mean": mean,
+        "std": std,
+        "classes": model.classes,
+        "bounds": model.bounds,
+    }
+    settled["weights"] = os.path.realpath(options.weights or "")
+    return {key: settled.get(key, value) for key, value in options.given_to_model().items()}

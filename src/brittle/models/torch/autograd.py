@@ -34,6 +34,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Autograd(Guide):
+    has_gradient = True
     repair: Repair = "none"
     can_blur: bool = True
 
