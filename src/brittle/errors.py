@@ -1,6 +1,7 @@
 """The one exception that means "the input is at fault"."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -19,6 +20,15 @@ def gist(error: BaseException) -> str:
     """Another library's exception, short enough to quote in a message."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:200]}" if lines else type(error).__name__
+
+
+@contextmanager
+def refusing(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turn another library's errors of these `kinds` into ours, which quotes them."""
+    try:
+        yield
+    except kinds as error:
+        raise BrittleError(f"{problem} ({gist(error)}). {remedy}") from error
 
 
 def unknown(kind: str, given: object, choices: Iterable[str]) -> BrittleError:

@@ -11,8 +11,7 @@ from brittle.data.in_memory import check_images, numbered
 from brittle.data.labels import Classes
 from brittle.data.readers import TensorReader
 from brittle.data.samples import check_range, in_range
-from brittle.engine.given import Given
-from brittle.engine.inputs import truth_of
+from brittle.engine.inputs import Given, truth_of
 from brittle.errors import BrittleError
 from brittle.models.isolation import isolated
 from brittle.models.loaders import open_judge

@@ -12,7 +12,7 @@ from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
 from brittle.paths import shareable
 from brittle.report import story, terminal
-from brittle.report.records import records_csv
+from brittle.report.tables import records_csv
 from brittle.runs.curves import Tally
 from brittle.runs.gate import check_requirement, parse_requirement, require_answer
 from brittle.runs.schema import Point, Run, Verdict

@@ -22,7 +22,7 @@ from brittle.data.in_memory import numbered
 from brittle.data.parts import ROLE_WORDS, Part, Parts, Role, role_of
 from brittle.data.readers import VALUES_PER_BLOCK, ArrayFileReader
 from brittle.data.samples import Samples
-from brittle.errors import BrittleError, gist, listing
+from brittle.errors import BrittleError, listing, refusing
 from brittle.names import printable
 from brittle.paths import shareable
 
@@ -73,10 +73,9 @@ def _by_role(path: Path, names: list[str], kinds: tuple[str, ...]) -> dict[Role,
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    try:
+    damage = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError
+    with refusing(f"Cannot read {path}", _REMEDY, *damage):
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise BrittleError(f"Cannot read {path} ({gist(error)}). {_REMEDY}") from None
 
 
 def _open(path: Path, images: str, labels: str | None) -> Samples:

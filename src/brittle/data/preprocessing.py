@@ -1,5 +1,6 @@
 """From a picture to the pixels that a model sees: resize and crop, but no normalisation."""
 
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,9 +9,10 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
-from brittle.data.decode import MODEL_INPUT, MOST_PIXELS
+from brittle.data.decode import MODEL_INPUT, MOST_PIXELS, Picture
 from brittle.errors import BrittleError
 
+_LUMA = torch.tensor([0.299, 0.587, 0.114]).view(3, 1, 1)  # as Pillow makes grey
 Size = tuple[int, int]  # height, width
 Interpolation = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]
 
@@ -75,3 +77,38 @@ def parse_size(size: int | str | tuple[int, ...]) -> Size:
     if len(parts) > 2 or not all(str(p).strip().isdecimal() and 0 < int(p) <= 8192 for p in parts):
         raise BrittleError(f"Cannot use the size {size!r}. Write 224, or HEIGHTxWIDTH, up to 8192.")
     return int(parts[0]), int(parts[-1])
+
+
+def shape_of(picture: Picture) -> tuple[int, ...]:
+    if isinstance(picture, Tensor):
+        return tuple(picture.shape)
+    return len(picture.mode), picture.height, picture.width
+
+
+def preprocessed(picture: Picture, preprocessing: Preprocessing) -> Tensor:
+    """uint8 levels from an 8-bit picture, and floats from 0 to 1 from a deeper one."""
+    return reshaped(picture, preprocessing, preprocessing.model_copy(update={"channels": None}))
+
+
+def reshaped(
+    picture: Picture, preprocessing: Preprocessing, geometry: Callable[[Image.Image], Tensor]
+) -> Tensor:
+    """[..., channels, height, width]: `geometry` of the picture, in the model's colours.
+
+    Pillow resizes floats one band at a time.
+    """
+    if not isinstance(picture, Tensor):
+        return geometry(preprocessing.coloured(picture))
+    if preprocessing.channels == 1 and len(picture) == 3:
+        picture = (picture * _LUMA.to(picture)).sum(0, keepdim=True)
+    bands = [geometry(Image.fromarray(band.numpy())) for band in picture]
+    if preprocessing.channels == 3 and len(bands) == 1:
+        bands *= 3
+    return torch.cat(bands, -3).clamp(0, 1)  # bicubic resizing overshoots
+
+
+def at_one_depth(images: Sequence[Tensor]) -> list[Tensor]:
+    """If any are floats, then all are: joining them as they are would mix up their scales."""
+    if len({image.dtype for image in images}) == 1:
+        return list(images)
+    return [image / 255 if image.dtype == torch.uint8 else image for image in images]

@@ -21,8 +21,7 @@ from brittle.data.decode import (
     to_picture,
 )
 from brittle.data.items import split_item
-from brittle.data.pictures import at_one_depth, preprocessed, shape_of
-from brittle.data.preprocessing import Preprocessing
+from brittle.data.preprocessing import Preprocessing, at_one_depth, preprocessed, shape_of
 from brittle.errors import BrittleError
 from brittle.randomness import private_state
 

@@ -18,7 +18,7 @@ from brittle.data.npz import npz_parts
 from brittle.data.parts import Part, Parts, held_out_role, open_part, training_role
 from brittle.data.readers import TensorReader
 from brittle.data.samples import Samples
-from brittle.errors import BrittleError, gist
+from brittle.errors import BrittleError, refusing
 from brittle.progress import Reporter
 
 Data = Any  # a path, paths, (images, labels), images, a Dataset or a DataLoader
@@ -97,13 +97,9 @@ def _download(name: str, is_training: bool) -> Samples:
     import torchvision
 
     root = Path(torch.hub.get_dir()).parent / "datasets"
-    try:
+    remedy = "Check the connection, or give a copy as an .npz or a folder."
+    with refusing(f"Cannot download {name} into {root}", remedy, OSError, RuntimeError):
         dataset = getattr(torchvision.datasets, _DOWNLOADS[name])(root, is_training, download=True)
-    except (OSError, RuntimeError) as error:
-        raise BrittleError(
-            f"Cannot download {name} into {root} ({gist(error)}). Check the connection, "
-            "or give a copy as an .npz or a folder."
-        ) from None
     images = torch.as_tensor(dataset.data)
     channels_last = images.reshape(*images.shape[:3], -1)
     reader = TensorReader(channels_last.permute(0, 3, 1, 2))

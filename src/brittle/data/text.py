@@ -11,7 +11,7 @@ import charset_normalizer
 from clevercsv.consistency import ConsistencyDetector
 from clevercsv.dialect import SimpleDialect
 
-from brittle.errors import BrittleError, gist
+from brittle.errors import BrittleError, refusing
 
 # The first that fits is used. A few accented names cannot tell code pages apart, so there is one.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -47,13 +47,11 @@ def read_text(path: Path) -> str:
 def split_rows(path: Path, text: str) -> list[Row]:
     """The rows of a CSV file's `text` that are not empty."""
     sample = "".join(islice(filter(str.strip, io.StringIO(text)), _SNIFFED_LINES))
-    try:
+    with refusing(f"{path} is not a CSV file", "Check its quotes.", csv.Error):
         scores = ConsistencyDetector().compute_consistency_scores(sample, _DIALECTS)
         dialect = max(_DIALECTS, key=lambda dialect: scores[dialect].Q or 0)
         reader = csv.reader(io.StringIO(text), dialect.to_csv_dialect(), skipinitialspace=True)
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise BrittleError(f"{path} is not a CSV file ({error}). Check its quotes.") from None
     return [row for row in rows if any(row.cells)]
 
 
@@ -70,10 +68,8 @@ def json_rows(path: Path, text: str) -> list[Row]:
 
 
 def parse_json(path: Path, text: str, kind: type) -> Any:
-    try:
+    with refusing(f"{path} is not valid JSON", "Correct it.", json.JSONDecodeError):
         content = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise BrittleError(f"{path} is not valid JSON ({gist(error)}). Correct it.") from None
     if not isinstance(content, kind):
         raise BrittleError(f"{path} should hold one JSON {'object' if kind is dict else 'list'}.")
     return content

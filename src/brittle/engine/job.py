@@ -20,7 +20,7 @@ from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
 from brittle.data.sources import open_data
 from brittle.engine import inputs, transfer
-from brittle.engine.given import Given
+from brittle.engine.inputs import Given
 from brittle.engine.threat import open_threat, try_threat
 from brittle.engine.verifier import DRAWS
 from brittle.errors import BrittleError

@@ -9,8 +9,7 @@ from torch.nn import functional as F
 
 from brittle.data.decode import Picture
 from brittle.data.labels import Classes, map_labels
-from brittle.data.pictures import at_one_depth, reshaped
-from brittle.data.preprocessing import Preprocessing, to_levels
+from brittle.data.preprocessing import Preprocessing, at_one_depth, reshaped, to_levels
 from brittle.data.samples import Samples, check_range, in_range
 from brittle.data.sources import Data, open_parts
 from brittle.errors import BrittleError, listing

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map, tree_map_only
 
-from brittle.errors import BrittleError, gist
+from brittle.errors import BrittleError, refusing
 from brittle.models.loaders.weight_files import read_file, refuse_lfs_pointer
 
 
@@ -32,12 +32,9 @@ class Exported(nn.Module):
     def __init__(self, path: Path) -> None:
         super().__init__()
         refuse_lfs_pointer(path)
-        try:
+        remedy = "Export it again with this version of torch."
+        with refusing(f"Cannot load {path}", remedy, Exception):
             program = torch.export.load(path)
-        except Exception as error:
-            raise BrittleError(
-                f"Cannot load {path} ({gist(error)}). Export it again with this version of torch."
-            ) from None
         inputs = program.graph_signature.user_inputs
         count, *shape = next(n for n in program.graph.nodes if n.name in inputs).meta["val"].shape
         self.graph = program.module()

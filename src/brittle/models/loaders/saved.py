@@ -8,7 +8,7 @@ from safetensors.torch import save
 from torch import nn
 
 from brittle.data.preprocessing import Preprocessing
-from brittle.errors import BrittleError, gist
+from brittle.errors import BrittleError, refusing
 from brittle.files import UNFINISHED, write_whole
 from brittle.models.loaders.architectures import FROM_SCRATCH
 from brittle.models.loaders.checkpoint import read_state
@@ -64,10 +64,8 @@ def read_card(folder: Path) -> Card:
             else f"{folder} has no {CARD}, so it is not from `brittle train`. MODEL comes before "
             f"DATA; for a Hugging Face folder, write hf:{folder}."
         )
-    try:
+    with refusing(f"{folder / CARD} is damaged", "Train again.", ValidationError):
         card = Card.model_validate_json((folder / CARD).read_bytes())
-    except ValidationError as error:
-        raise BrittleError(f"{folder / CARD} is damaged ({gist(error)}). Train again.") from None
     if card.format > FORMAT:
         raise BrittleError(f"{folder} is from a newer brittle. Upgrade to open it.")
     return card

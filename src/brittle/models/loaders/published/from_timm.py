@@ -6,7 +6,7 @@ from typing import Any
 
 from brittle.data.labels import imagenet_classes
 from brittle.data.preprocessing import Preprocessing, Size
-from brittle.errors import BrittleError, gist, unknown
+from brittle.errors import BrittleError, refusing, unknown
 from brittle.models.loaders.checkpoint import Checkpoint
 from brittle.models.loaders.published.sizes import failure_at, wrong_size
 from brittle.models.loaders.weights import load_strictly, match
@@ -30,16 +30,12 @@ def create_timm(name: str, pretrained: bool, size: Size | None = None, **options
 
     if ":" not in name and not timm.is_model(name):
         raise unknown("timm model", name, timm.list_models())
-    try:
+    with refusing(f"Cannot load timm:{name}", "Check the name and the connection.", Exception):
         config = timm.get_pretrained_cfg(name) if size else None
         # A transformer has to be built for its input size; a CNN has no such option.
         if config and config.fixed_input_size:
             options["img_size"] = size
         return timm.create_model(name, pretrained=pretrained, **options)
-    except Exception as error:  # the hub's client raises many kinds
-        raise BrittleError(
-            f"Cannot load timm:{name} ({gist(error)}). Check the name and the connection."
-        ) from None
 
 
 def load_timm(name: str, weights: Checkpoint | None, size: Size | None) -> Model:

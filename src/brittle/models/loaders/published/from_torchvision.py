@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from brittle.data.preprocessing import Preprocessing, Size
-from brittle.errors import BrittleError, gist, unknown
+from brittle.errors import BrittleError, refusing, unknown
 from brittle.models.loaders.checkpoint import Checkpoint
 from brittle.models.loaders.published.sizes import failure_at, wrong_size
 from brittle.models.loaders.weights import load_strictly, match
@@ -68,13 +68,9 @@ def load_torchvision(name: str, weights: Checkpoint | None, size: Size | None) -
 def _download(architecture: str, chosen: Any) -> Any:
     from torchvision import models
 
-    try:
+    remedy = "Check the connection, or give a copy with --weights."
+    with refusing(f"Cannot download torchvision:{architecture}", remedy, OSError):
         return models.get_model(architecture, weights=chosen)
-    except OSError as error:
-        raise BrittleError(
-            f"Cannot download torchvision:{architecture} ({gist(error)}). Check the connection, "
-            "or give a copy with --weights."
-        ) from None
 
 
 def _size_options(architecture: str, size: Size) -> dict[str, Any]:
