@@ -131,6 +131,22 @@ def test_a_judge_in_a_file_is_found_again_to_verify_its_images(own, cli):
     assert brittle.verify("r").valid == 2
 
 
+def test_a_judge_of_scores_is_attacked_by_estimates(linear):
+    weight, bias = (tensor.detach().numpy() for tensor in linear.model[1].parameters())
+    judge = variant(brittle.Judge, answer=lambda self, x: x.flatten(1).numpy() @ weight.T + bias)
+    exact = linear.exact("linf")
+    result = brittle.evaluate(judge, linear.data, eps=2 * float(exact.max()), effort="quick")
+    assert result.distances.isfinite().all() and (result.distances >= exact).all()
+    assert "masked-gradients" in codes(result)
+    # Clopper and Pearson's upper end for none of twelve.
+    assert result.interval(result.curve[0].eps) == pytest.approx((0, 1 - 0.025 ** (1 / 12)))
+
+
+def test_a_threat_needs_no_wording(own):
+    plain = variant(own["Fog"], wording=brittle.threats.Threat.wording)
+    assert "ε (fog)" in repr(brittle.evaluate(own["DayOrNight"](), DATA, threat=plain, eps=0.1))
+
+
 def test_a_module_guides_the_attack_on_a_judge(own):
     twin = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 2))
     twin[1].weight.data = torch.tensor([[-1.0], [1.0]]).repeat(1, 48)

@@ -12,7 +12,7 @@ from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
 from brittle.errors import BrittleError, listing
 from brittle.files import UNFINISHED, require_same_job, write_whole
-from brittle.models.loaders.published import create_timm, describe_timm
+from brittle.models.loaders.published.from_timm import create_timm, describe_timm
 from brittle.models.loaders.saved import CARD, Card, read_card, save_model
 from brittle.models.torch.model import Model
 from brittle.training.corpus import UNIT

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,9 @@ from brittle.errors import BrittleError, listing
 from brittle.files import PathLike
 from brittle.models.isolation import best_device
 from brittle.models.judge import Judge
-from brittle.models.loaders import published
 from brittle.models.loaders.checkpoint import read_state
 from brittle.models.loaders.local import Exported, load_pickle
+from brittle.models.loaders.published.from_timm import describe_timm
 from brittle.models.loaders.saved import CARD, load_saved
 from brittle.models.loaders.weight_files import refuse_other_formats
 from brittle.models.loaders.weights import load_strictly
@@ -31,11 +32,8 @@ from brittle.randomness import private_state
 if TYPE_CHECKING:
     from brittle.config import ModelSpec, Numbers
 
-_PUBLISHERS = {
-    "timm": published.load_timm,
-    "torchvision": published.load_torchvision,
-    "hf": published.load_hugging_face,
-}
+# Each has a `load`, and is imported only when it is needed, since that is slow.
+_PUBLISHERS = {"timm": "from_timm", "torchvision": "from_torchvision", "hf": "from_hugging_face"}
 _TIMM_FOLDER = "local-dir:"
 
 
@@ -92,7 +90,7 @@ def _as_it_is(judge: Judge, options: ModelOptions) -> Judge:
 def _with_own_pipeline(model: Any, options: ModelOptions) -> Any:
     """A bare timm network, with the preprocessing that it carries, unless the user gave theirs."""
     is_bare = hasattr(model, "pretrained_cfg") and options.mean is None
-    return published.describe_timm(model, type(model).__name__) if is_bare else model
+    return describe_timm(model, type(model).__name__) if is_bare else model
 
 
 def _parse_bounds(bounds: "Numbers") -> Bounds:
@@ -111,7 +109,8 @@ def _load(spec: str, options: ModelOptions) -> tuple[nn.Module | Judge, str]:
         if name.startswith(_TIMM_FOLDER):
             name = _TIMM_FOLDER + os.path.realpath(name.removeprefix(_TIMM_FOLDER))
         size = None if options.size is None else parse_size(options.size)
-        return _PUBLISHERS[publisher](name, weights, size), f"{publisher}:{name}"
+        loader = import_module(f"{__name__}.published.{_PUBLISHERS[publisher]}")
+        return loader.load(name, weights, size), f"{publisher}:{name}"
     path = Path(spec).expanduser()
     net: nn.Module | Judge
     if plugins.is_in_file(spec):

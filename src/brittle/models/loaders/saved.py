@@ -12,7 +12,7 @@ from brittle.errors import BrittleError, refusing
 from brittle.files import UNFINISHED, write_whole
 from brittle.models.loaders.architectures import FROM_SCRATCH
 from brittle.models.loaders.checkpoint import read_state
-from brittle.models.loaders.published import create_timm
+from brittle.models.loaders.published.from_timm import create_timm
 from brittle.models.loaders.weights import load_strictly
 from brittle.models.torch.model import Model
 

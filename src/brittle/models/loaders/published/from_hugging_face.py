@@ -18,7 +18,7 @@ from brittle.models.loaders.weights import load_strictly, match
 from brittle.models.torch.model import Model
 
 
-def load_hugging_face(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
+def load(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
     net, processor, missing = _from_pretrained(name)
     published_classes = net.config.num_labels
     if weights:

@@ -38,7 +38,7 @@ def create_timm(name: str, pretrained: bool, size: Size | None = None, **options
         return timm.create_model(name, pretrained=pretrained, **options)
 
 
-def load_timm(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
+def load(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
     net = create_timm(name, pretrained=weights is None)
     is_resized = bool(net.pretrained_cfg.get("fixed_input_size")) and size != _input_size(net)[1:]
     options = _trained_with(net, weights) if weights else {}

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torchvision import models
+from torchvision.models.vision_transformer import interpolate_embeddings
 
 from brittle.data.preprocessing import Preprocessing, Size
 from brittle.errors import BrittleError, refusing, unknown
@@ -18,10 +20,8 @@ _AUXILIARY_HEADS = {"googlenet": ("aux1.fc2", "aux2.fc2"), "inception_v3": ("Aux
 _SCRATCH = "scratch"
 
 
-def load_torchvision(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
+def load(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
     """`resnet50` has its default weights, `resnet50.IMAGENET1K_V1` the named ones."""
-    from torchvision import models
-
     architecture, _, version = name.partition(".")
     if architecture not in models.list_models(models):
         raise unknown("torchvision classifier", architecture, models.list_models(models))
@@ -66,8 +66,6 @@ def load_torchvision(name: str, weights: Checkpoint | None, size: Size | None) -
 
 
 def _download(architecture: str, chosen: Any) -> Any:
-    from torchvision import models
-
     remedy = "Check the connection, or give a copy with --weights."
     with refusing(f"Cannot download torchvision:{architecture}", remedy, OSError):
         return models.get_model(architecture, weights=chosen)
@@ -81,8 +79,6 @@ def _size_options(architecture: str, size: Size) -> dict[str, Any]:
 
 
 def _build(architecture: str, classes: int, size: Size) -> Any:
-    from torchvision import models
-
     name, options = f"torchvision:{architecture}", _size_options(architecture, size)
     if "image_size" in options and size[0] != size[1]:
         raise wrong_size(name, size, "it takes only squares")
@@ -107,8 +103,6 @@ def _for_weights(
 
 
 def _resized(architecture: str, trained: Any, classes: int, size: Size) -> nn.Module:
-    from torchvision.models.vision_transformer import interpolate_embeddings
-
     net: nn.Module = _build(architecture, classes, size)
     state = trained.state_dict()
     if architecture.startswith("vit_"):
@@ -121,8 +115,6 @@ def _resized(architecture: str, trained: Any, classes: int, size: Size) -> nn.Mo
 
 def _with_auxiliary_heads(architecture: str, weights: Checkpoint) -> Any:
     """People keep, drop or replace each head on its own, so each follows the file."""
-    from torchvision import models
-
     net = models.get_model(architecture, aux_logits=True, init_weights=False)
     found = match(net, weights).found
     for head in ("fc", *_AUXILIARY_HEADS[architecture]):
