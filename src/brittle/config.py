@@ -101,9 +101,13 @@ class ModelConfig(ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Running:
-    seed: int = option(0, "Fixes every random choice.")
+class _OnDevice:
     device: Device | None = option(None, "cpu, cuda, cuda:1 or mps. [default: the best here]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Running(_OnDevice):
+    seed: int = option(0, "Fixes every random choice.")
     progress: bool | None = None
 
 
@@ -193,7 +197,7 @@ class CraftConfig(_Aiming, ModelConfig):
 
 
 @dataclass(frozen=True)
-class VerifyConfig(ModelOptions):
+class VerifyConfig(_OnDevice, ModelOptions):
     run: Result | PathLike = argument("RUN", "A run folder.", Path)
     model: ModelSpec | None = option(None, "[default: the model of the run]", str, "MODEL")
     _: KW_ONLY
@@ -201,7 +205,6 @@ class VerifyConfig(ModelOptions):
         None, "Score these images, named like their originals, instead.", Path, "DIR"
     )
     data: Data = option(None, "The originals. [default: the data of the run]", str, "DATA")
-    device: Device | None = option(None, "cpu, cuda, cuda:1 or mps. [default: the best here]")
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,7 @@ class Result:
 
     def accuracy(self, eps: Budget = 0) -> float:
         """The share of images that are still right at `eps`: an upper bound on robust accuracy."""
-        point = self._point(eps)
-        return point.correct / point.total
+        return story.accuracy(self.run, self._point(eps)).value
 
     def interval(self, eps: Budget = 0) -> tuple[float, float]:
         """The 95% interval of `accuracy` for the sample size."""

@@ -1,7 +1,7 @@
 """DATA that is given in Python: tensors, a Dataset or a DataLoader."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -88,11 +88,8 @@ def _labels(labels: Any, count: int) -> Sequence[Label | None]:
         if any(label is not None for label in labels):
             raise BrittleError("Only some of the images have labels. Label all of them, or none.")
         return [None] * count
-    if (
-        hasattr(labels, "__len__")
-        and len(labels) == count
-        and all(isinstance(label, str) for label in labels)
-    ):
+    is_one_each = isinstance(labels, Sized) and len(labels) == count
+    if is_one_each and all(isinstance(label, str) for label in labels):
         return [str(label) for label in labels]
     values = _numbers(labels, "labels")
     if values.dim() == 2 and len(values) == count and values.shape[1] > 1:

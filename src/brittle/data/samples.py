@@ -58,9 +58,8 @@ class Samples:
     def keys(self) -> list[int]:
         return [item.key for item in self.items]
 
-    def take(self, positions: Sequence[int], note: str | None = None) -> "Samples":
-        notes = [*self.notes, note] if note else self.notes
-        return replace(self, items=[self.items[i] for i in positions], notes=notes)
+    def take(self, positions: Sequence[int]) -> "Samples":
+        return replace(self, items=[self.items[i] for i in positions])
 
     def noting(self, *notes: str) -> "Samples":
         return replace(self, notes=[*self.notes, *notes])
@@ -116,7 +115,8 @@ class Samples:
             for rank, position in enumerate(group)
         )
         chosen = sorted(position for _, _, position in ranked[:limit])
-        return self.take(chosen, f"A sample of {limit:,} of the {len(self):,} images was used.")
+        note = f"A sample of {limit:,} of the {len(self):,} images was used."
+        return self.take(chosen).noting(note)
 
     def split(self) -> tuple["Samples", "Samples"]:
         """A training part and a held-out part, stratified.

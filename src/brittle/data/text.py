@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import charset_normalizer
-from clevercsv.consistency import ConsistencyDetector
-from clevercsv.dialect import SimpleDialect
 
 from brittle.errors import BrittleError, refusing
 
 # The first that fits is used. A few accented names cannot tell code pages apart, so there is one.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # The first wins a tie: a comma is likelier to be part of a name than a tab is.
-_DIALECTS = [SimpleDialect(separator, '"', "") for separator in "\t;,|"]
+_SEPARATORS = "\t;,|"
 _SNIFFED_LINES = 100
 
 
@@ -46,10 +44,15 @@ def read_text(path: Path) -> str:
 
 def split_rows(path: Path, text: str) -> list[Row]:
     """The rows of a CSV file's `text` that are not empty."""
+    # Slow to import, and most runs read no table.
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    dialects = [SimpleDialect(separator, '"', "") for separator in _SEPARATORS]
     sample = "".join(islice(filter(str.strip, io.StringIO(text)), _SNIFFED_LINES))
     with refusing(f"{path} is not a CSV file", "Check its quotes.", csv.Error):
-        scores = ConsistencyDetector().compute_consistency_scores(sample, _DIALECTS)
-        dialect = max(_DIALECTS, key=lambda dialect: scores[dialect].Q or 0)
+        scores = ConsistencyDetector().compute_consistency_scores(sample, dialects)
+        dialect = max(dialects, key=lambda dialect: scores[dialect].Q or 0)
         reader = csv.reader(io.StringIO(text), dialect.to_csv_dialect(), skipinitialspace=True)
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     return [row for row in rows if any(row.cells)]

@@ -37,11 +37,11 @@ def choose_images(samples: Samples, model: Judge, config: Config, reporter: Repo
         samples = samples.checked(reporter, config.skip_unreadable)
         unseen = [i for i, item in enumerate(samples.items) if item.digest not in model.trained_on]
         if unseen and len(samples) - len(unseen) > len(model.trained_on) / 2:
-            samples = replace(samples, is_training_part=False).take(
-                unseen,
+            note = (
                 f"The model was trained on this data, so only its {len(unseen):,} held-out "
-                f"images were used, of {len(samples):,}.",
+                f"images were used, of {len(samples):,}."
             )
+            samples = replace(samples.take(unseen), is_training_part=False).noting(note)
     samples = samples.limited(config.limit, 0).checked(reporter, config.skip_unreadable)
     return samples if samples.labelled else samples.noting(_NO_LABELS)
 

@@ -102,11 +102,10 @@ class Job(Examined):
     @cached_property
     def settings(self) -> Settings:
         """The options of the same name, unless the job has settled them."""
+        is_own = plugins.is_own(self.threat)
         settled = {
             "norm": self.threat.name,
-            "threat": without_paths(self.threat.describe())
-            if plugins.is_own(self.threat)
-            else None,
+            "threat": without_paths(self.threat.describe()) if is_own else None,
             "bounds": self.model.bounds,
             "eps": self.budgets,
             "attacks": _described(self.attacks),
@@ -223,7 +222,7 @@ def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
 def _require_workable(job: Job) -> None:
     require_guidance(job.attacks, job.crafting_guide)
     settings = job.settings  # a label or a target that does not fit is refused here
-    if job.budgets and any(attack.bounded for attack in settings.attacks):
+    if job.budgets and settings.eps_is_budget:
         job.threat.check(job.budgets)
     if job.budgets and settings.threat:
         try_threat(job.threat, job.sample, job.budgets[-1])

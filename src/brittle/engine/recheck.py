@@ -77,7 +77,7 @@ class Checker:
     @property
     def _budgets(self) -> list[float]:
         settings = self.run.settings
-        return (settings.eps or []) if any(a.bounded for a in settings.attacks) else []
+        return (settings.eps or []) if settings.eps_is_budget else []
 
     def _check(
         self, name: str, path: Path, record: ImageRecord, eps: float, original: Path | Samples

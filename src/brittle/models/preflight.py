@@ -14,7 +14,7 @@ from torch import Tensor
 
 from brittle.budgets import Bounds
 from brittle.data.labels import Classes
-from brittle.errors import BrittleError, gist
+from brittle.errors import BrittleError, gist, refusing
 from brittle.models.guide import Guide
 from brittle.models.outputs import (
     LastSquash,
@@ -258,10 +258,10 @@ def _generator_state(device: torch.device) -> object:
 
 
 def _repeats(scorer: Scorer, x: Tensor, expected: Tensor) -> bool:
-    try:
+    problem = f"The model fails on a batch of {len(x)}"
+    remedy = (
+        "Make it take any number of images, each on its own; a .squeeze() or batch statistics are "
+        "the usual causes."
+    )
+    with refusing(problem, remedy, ValueError, RuntimeError, IndexError):
         return agree(scorer.logits(x), expected, scorer)
-    except (ValueError, RuntimeError, IndexError) as error:
-        raise BrittleError(
-            f"The model fails on a batch of {len(x)} ({gist(error)}). Make it take any number of "
-            "images, each on its own; a .squeeze() or batch statistics are the usual causes."
-        ) from error

@@ -44,7 +44,7 @@ def hit_rate(run: Run, point: Point) -> Share:
 
 
 def axis_name(run: Run) -> str:
-    return "Step size ε" if _is_step(run) else run.wording.axis
+    return run.wording.axis if run.settings.eps_is_budget else "Step size ε"
 
 
 def threat_line(run: Run) -> str:
@@ -58,12 +58,10 @@ def threat_line(run: Run) -> str:
 
 
 def units(run: Run) -> str:
-    meaning = "ε is what the gradient is multiplied by." if _is_step(run) else run.wording.meaning
+    meaning = run.wording.meaning
+    if not run.settings.eps_is_budget:
+        meaning = "ε is what the gradient is multiplied by."
     return f"{meaning} {run.wording.pixels}".strip()
-
-
-def _is_step(run: Run) -> bool:
-    return not any(attack.bounded for attack in run.settings.attacks)
 
 
 def files_line(run: Run) -> str | None:

@@ -118,7 +118,7 @@ def _threat(run: Run) -> dict[str, object]:
         "reject class": run.reject_name,
         "list of targets": settings.target == PER_IMAGE and [i.target for i in run.images],
         "kind of curve": "pointwise" if Tally.of(run).pointwise else "worst case",
-        "meaning of ε": "a budget" if any(a.bounded for a in settings.attacks) else "a step size",
+        "meaning of ε": "a budget" if settings.eps_is_budget else "a step size",
         # Only in L∞ does a budget mean the same at another resolution.
         "input shape": None if settings.norm == "linf" else run.model.input_shape,
     }

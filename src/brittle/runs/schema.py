@@ -96,6 +96,11 @@ class Settings(BaseModel):
     save_images: bool = False
     reject_class: int | None = None  # the class that means "no answer", and is no error
 
+    @property
+    def eps_is_budget(self) -> bool:
+        """If not, it is a step size, which the change may exceed."""
+        return any(attack.bounded for attack in self.attacks)
+
 
 class ModelInfo(BaseModel):
     name: str

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 from safetensors.numpy import load_file
 
-from brittle.errors import BrittleError, gist
+from brittle.errors import BrittleError, refusing
 from brittle.files import UNFINISHED, write_whole
 from brittle.runs.schema import FORMAT, Picture, Run
 
@@ -42,15 +42,12 @@ def read_run(folder: Path) -> Run:
             if (folder / UNFINISHED).is_dir()
             else f"{folder} is not a run folder: it has no {RESULT}. Give the --out of a run."
         )
-    try:
+    damage = json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError
+    with refusing(f"{path} is damaged or is not brittle's", "Use another folder.", *damage):
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise BrittleError(f"{path} is from a newer brittle. Upgrade to open it.")
         return Run.model_validate(stored)
-    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
-        raise BrittleError(
-            f"{path} is damaged or is not brittle's ({gist(error)}). Use another folder."
-        ) from None
 
 
 def read_examples(folder: Path, count: int) -> NDArray[Any]:

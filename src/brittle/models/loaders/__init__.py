@@ -201,11 +201,11 @@ def _numbers(values: "Numbers", what: str) -> list[float]:
 def _storable(options: ModelOptions, model: Model) -> dict[str, Any]:
     """The options as JSON."""
     mean, std = model.statistics(model.bounds)
-    settled: dict[str, Any] = {
+    settled = {
         "mean": mean,
         "std": std,
         "classes": model.classes,
         "bounds": model.bounds,
+        "weights": os.path.realpath(options.weights or ""),
     }
-    settled["weights"] = os.path.realpath(options.weights or "")
     return {key: settled.get(key, value) for key, value in options.given_to_model().items()}

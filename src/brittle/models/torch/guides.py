@@ -93,7 +93,8 @@ def _tuned(examined: Examined, feed: Feed, pairs: list[Pair]) -> _Tried | None:
     is_inference_only = any(p.is_inference() for p in feed.module.parameters())
     if not is_inference_only and not any(type(m) is nn.Conv2d for m in feed.module.modules()):
         return None
-    for channels_last in (len(examined.scorer.shape) == 3, False):
+    layouts = (True, False) if len(examined.scorer.shape) == 3 else (False,)
+    for channels_last in layouts:
         try:
             module = tuned_copy(feed.module, pairs, channels_last)
             tried = _try(examined, replace(feed, module=module, channels_last=channels_last))
