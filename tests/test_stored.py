@@ -1,4 +1,8 @@
-"""What a release has written opens in every later one."""
+"""What a release has written opens in every later one.
+
+Release 0.1.0 made trained-1, evaluate-1, attack-1 and patch-1 from the synthetic pictures of
+`helpers.write_colours`, eight of each colour.
+"""
 
 import json
 import shutil
