@@ -9,6 +9,7 @@ from torch import nn
 
 import brittle
 from brittle.data.labels import Classes, map_labels
+from brittle.data.preprocessing import Preprocessing
 from brittle.data.sources import open_data
 
 
@@ -30,6 +31,13 @@ def load(options):
     x = samples.pixels(model.preprocessing, (0, 1)).contiguous().to(device)
     labels, _ = map_labels(samples, Classes(model(x[:1]).shape[1], model.classes))
     return model, x, torch.tensor(labels, device=device)
+
+
+def tensors(data):
+    """Images as they are, and labels that are class numbers."""
+    samples = open_data(data)
+    labels, _ = map_labels(samples, Classes(10, None))
+    return samples.pixels(Preprocessing(), (0, 1)).contiguous(), torch.tensor(labels)
 
 
 def timed(work, *arguments, **options):

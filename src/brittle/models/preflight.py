@@ -4,7 +4,7 @@ import math
 import pickle
 import random
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from brittle.randomness import image_keys, signs
 from brittle.runs.schema import Finding
 
 _DRAWS_PER_GRADIENT = 8
+_HALVINGS = 10
 # Of activations: about 9 photographs in a ResNet-18. Larger batches are no faster on a CPU.
 _CPU_BATCH_BYTES = 200 * 2**20
 _MOST_IN_A_BATCH = 512
@@ -88,6 +89,13 @@ class Trial:
         return self.batch_size or max(1, min(_MOST_IN_A_BATCH, int(room / per_image)))
 
 
+class Inside(NamedTuple):
+    """What a look inside a model offers for a second opinion."""
+
+    guides: tuple[Guide, ...] = ()  # class scores from before its post-processing
+    makes_choices: bool = False  # it ranks or compares values, so its scores may jump
+
+
 @dataclass(frozen=True, kw_only=True)
 class Examined:
     """All that the preflight has learnt."""
@@ -96,6 +104,7 @@ class Examined:
     guide: Guide  # for attacks
     own_guide: Guide  # the judge itself, for where `guide` has misled
     coarse: Guide | None = None  # `guide` in bfloat16, if mixed precision was asked for
+    look_inside: Callable[[], Inside] = Inside  # costs passes, so only on demand
     sample: Tensor
     logits: Tensor  # of the sample
     findings: list[Finding]
@@ -120,17 +129,20 @@ def first_look(
     scorer: Scorer,
     trial: Trial,
     classes: Sequence[str] | None,
-    watcher: AbstractContextManager[Any] = nullcontext(),  # noqa: B008
+    watchers: Sequence[AbstractContextManager[Any]] = (),
 ) -> Look:
-    """The model's own scores for the sample, from one pass that `watcher` sees."""
+    """The model's own scores for the sample, from one pass that `watchers` see."""
     generators = _generator_state(scorer.device)
     try:
-        with watcher, LastSquash() as squash:
+        with ExitStack() as stack:
+            for watcher in watchers:
+                stack.enter_context(watcher)
+            squash = stack.enter_context(LastSquash())
             return Look(scorer, _scores(scorer, trial.x), squash, generators)
     except SeveralOutputs:
         output = trial.output or _settle_output(scorer, trial, classes)
         reading = replace(scorer.reading, output=output)
-        return first_look(replace(scorer, reading=reading), trial, classes, watcher)
+        return first_look(replace(scorer, reading=reading), trial, classes, watchers)
 
 
 def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
@@ -149,15 +161,17 @@ def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
         logits = scorer.logits(x)
     batch_size = trial.fitting_batch()
     has_drawn = _generator_state(scorer.device) != look.generators_before
-    if has_drawn or not _repeats(scorer, x[:1], logits[:1]):
-        if not all(_repeats(scorer, x, logits) for _ in range(8)):
-            spread = torch.stack([scorer.logits(x) for _ in range(_DRAWS_PER_GRADIENT)]).std(0)
-            scorer = replace(scorer, draws=_DRAWS_PER_GRADIENT, jitter=float(spread.nanmean()))
-            findings.append(_RANDOM)
-        elif not _repeats(scorer, x[:1], logits[:1]):
-            batch_size = 1
-            logits = replace(scorer, batches=Batches(1)).logits(x)
-            findings.append(_BATCH_DEPENDENT)
+    is_steady = _repeats(scorer, x[:1], logits[:1])
+    # A vote of random copies is unanimous on most images, and so repeats.
+    is_vote = len(look.scores.unique()) <= look.scores.numel() / 2
+    is_random = (has_drawn or not is_steady) and _varies(scorer, x, logits)
+    if is_random or ((has_drawn or is_vote) and _varies_at_boundary(scorer, x, logits)):
+        scorer = replace(scorer, draws=_DRAWS_PER_GRADIENT, jitter=jitter(scorer, x))
+        findings.append(_RANDOM)
+    elif not is_steady:
+        batch_size = 1
+        logits = replace(scorer, batches=Batches(1)).logits(x)
+        findings.append(_BATCH_DEPENDENT)
     scorer = replace(scorer, batches=Batches(batch_size))
     guide = Guide(**vars(scorer))
     return Examined(
@@ -169,6 +183,13 @@ def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
         findings=findings,
         notes=notes,
     )
+
+
+def jitter(scorer: Scorer, x: Tensor) -> float:
+    """How far a random model's logits stray from one draw to the next."""
+    one_draw = replace(scorer, draws=1)
+    draws = [one_draw.logits(x) for _ in range(_DRAWS_PER_GRADIENT)]
+    return float(torch.stack(draws).std(0).nanmean())
 
 
 def agree(logits: Tensor, expected: Tensor, scorer: Scorer) -> bool:
@@ -255,6 +276,22 @@ def _generator_state(device: torch.device) -> object:
     if device.type != "cpu":
         states.append(torch.get_device_module(device).get_rng_state(device))
     return random.getstate(), pickle.dumps(np.random.get_state()), [s.tolist() for s in states]
+
+
+def _varies(scorer: Scorer, x: Tensor, logits: Tensor) -> bool:
+    return not all(_repeats(scorer, x, logits) for _ in range(_DRAWS_PER_GRADIENT))
+
+
+def _varies_at_boundary(scorer: Scorer, x: Tensor, logits: Tensor) -> bool:
+    """On the way from the first image to one of another class, or else to its negative."""
+    labels = logits.argmax(1)
+    others = x[labels != labels[0]]
+    near, far = x[:1], others[:1] if len(others) else x.amax() + x.amin() - x[:1]
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        seen = scorer.logits(middle)
+        near, far = (middle, far) if seen.argmax() == labels[0] else (near, middle)
+    return _varies(scorer, middle, seen)
 
 
 def _repeats(scorer: Scorer, x: Tensor, expected: Tensor) -> bool:

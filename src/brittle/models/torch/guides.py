@@ -1,6 +1,8 @@
-"""Finding the best guide inside a module: a tuned copy, or its own gradient, repaired if dead."""
+"""Finding guides in a module: a tuned copy, its own gradient, repaired if dead, or inner scores."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +11,12 @@ from torch import Tensor, nn
 from brittle.errors import BrittleError, gist
 from brittle.goals import Goal, log_odds
 from brittle.models.guide import Estimate, Guide
-from brittle.models.preflight import Examined, Trial, agree
-from brittle.models.scorer import Batches
-from brittle.models.torch.autograd import Autograd, Feed, Repair
-from brittle.models.torch.surrogate import Activations
+from brittle.models.outputs import Reading
+from brittle.models.preflight import Examined, Inside, Trial, agree, jitter
+from brittle.models.scorer import Batches, Scorer
+from brittle.models.torch.autograd import Autograd, Feed
+from brittle.models.torch.inner import Tap, is_output, listen, taps
+from brittle.models.torch.surrogate import Activations, Repair, Surrogate
 from brittle.models.torch.tuning import Pair, tuned_copy
 from brittle.paths import without_paths
 from brittle.runs.schema import Finding
@@ -20,10 +24,13 @@ from brittle.runs.schema import Finding
 # From the least drastic, each with what a finding says of it.
 _REPAIRS: dict[Repair, str] = {
     "none": "",
+    "whole-backward": "",
     "straight-through": "Gradients were passed straight through its rounding steps",
     "switched-on": "",
     "bridge": "Whatever comes before its first layer was skipped on the backward pass",
 }
+_QUANTISED = "Gradients came from its quantised weights in floating point"
+_TAPPED = "Class scores from inside it served as the guide"
 _ESTIMATED = "Gradients were estimated from its scores, which is slow and weaker"
 
 
@@ -33,38 +40,74 @@ class _Tried(NamedTuple):
     logits: Tensor
     has_gradient: bool
     graph_bytes: float  # for one image
+    repair: Repair = "none"
+    tap: Tap | None = None
 
 
 def with_guides(
     examined: Examined, feed: Feed, pairs: list[Pair], trial: Trial, span: float
 ) -> Examined:
-    may_tune = trial.tune and examined.scorer.draws == 1
+    may_tune = trial.tune and examined.scorer.draws == 1 and not feed.twin
     tuned = _tuned(examined, feed, pairs) if may_tune else None
     best, finding = (tuned, None) if tuned else _repaired(examined, feed, span)
     batches = Batches(min(examined.scorer.batches.size, trial.fitting_batch(best.graph_bytes)))
     guide = own = replace(best.guide, batches=batches)
+    judged = replace(best.feed, twin=None)
     if tuned:
         # Handing the user's own model its input in this layout is a sixth faster.
-        own = replace(guide, answer=replace(feed, channels_last=tuned.feed.channels_last))
-    in_bfloat16 = replace(
-        guide,
-        answer=replace(best.feed, autocast=torch.bfloat16),
-        rounding=torch.finfo(torch.bfloat16).eps,
-    )
-    return replace(
+        judged = replace(feed, channels_last=tuned.feed.channels_last)
+        own = replace(guide, answer=judged)
+    coarse = None
+    if trial.mixed_precision and not (best.tap or feed.twin):
+        in_bfloat16 = replace(best.feed, autocast=torch.bfloat16)
+        coarse = replace(guide, answer=in_bfloat16, rounding=torch.finfo(torch.bfloat16).eps)
+    examined = replace(
         examined,
         findings=[finding, *examined.findings] if finding else examined.findings,
-        scorer=replace(examined.scorer, answer=own.answer, batches=batches),
+        scorer=replace(examined.scorer, answer=judged, batches=batches),
         guide=guide,
         own_guide=own,
-        coarse=in_bfloat16 if trial.mixed_precision else None,
+        coarse=coarse,
     )
+    return replace(examined, look_inside=cache(lambda: _inside(examined, best)))
 
 
-def _try(examined: Examined, feed: Feed, repair: Repair = "none") -> _Tried:
+def _inside(examined: Examined, best: _Tried) -> Inside:
+    """The inner scores that `best` does not follow already."""
+    if not best.has_gradient:
+        return Inside()
+    repair: Repair = "bridge" if best.repair == "bridge" else "switched-on"
+    try:
+        found, makes_choices = _taps(examined, best.feed, repair, only_new=True)
+        tried = [_try(examined, best.feed, repair, tap) for tap in found if tap != best.tap]
+    except Exception:  # the model may not bear being listened to, and need not
+        return Inside()
+    guides = [replace(t.guide, batches=examined.guide.batches) for t in tried if t.has_gradient]
+    return Inside(tuple(guides), makes_choices)
+
+
+def _taps(
+    examined: Examined, feed: Feed, repair: Repair, *, only_new: bool = False
+) -> tuple[list[Tap], bool]:
+    """With `only_new`, none that is just the model's output. Also whether it compares values."""
+    scorer, pixels = replace(examined.scorer, answer=feed), examined.sample.clone().requires_grad_()
+    with torch.enable_grad(), Surrogate.repairing(repair, pixels):
+        logits, heard = listen(scorer, pixels.view(-1, *scorer.shape), examined.logits.shape[1])
+    scorer.meter.forwards += len(pixels)
+    found = taps(heard, logits.detach(), scorer.scale)
+    if only_new and not heard.has_decided:
+        found = [tap for tap in found if not is_output(tap, heard, logits)]
+    return found, heard.has_chosen
+
+
+def _try(examined: Examined, feed: Feed, repair: Repair = "none", tap: Tap | None = None) -> _Tried:
     """One gradient pass over the sample, and what was seen on the way."""
     goal = Goal(examined.logits.nan_to_num().argmax(1))
-    guide = Autograd(**vars(replace(examined.scorer, answer=feed)), repair=repair)
+    scorer: Scorer = replace(examined.scorer, answer=feed)
+    if tap:
+        scorer = replace(scorer, answer=tap.into(scorer), reading=Reading())
+        scorer = replace(scorer, jitter=jitter(scorer, examined.sample) if scorer.draws > 1 else 0)
+    guide = Autograd(**vars(scorer), repair=repair)
     saved: list[int] = []
     seen = Activations(saved)
 
@@ -76,7 +119,7 @@ def _try(examined: Examined, feed: Feed, repair: Repair = "none") -> _Tried:
     def watched(images: Tensor) -> Any:
         seen.rows = len(images)
         with seen:
-            return feed(images)
+            return scorer.answer(images)
 
     with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
         logits, gradient = replace(guide, answer=watched).gradient(
@@ -85,7 +128,8 @@ def _try(examined: Examined, feed: Feed, repair: Repair = "none") -> _Tried:
     kinds = frozenset(() if seen.are_recomputed else seen.kinds)
     guide = replace(guide, activations=kinds, can_blur=not seen.are_recomputed)
     has_gradient = bool(gradient.nan_to_num(0, 0, 0).any())
-    return _Tried(guide, feed, logits, has_gradient, sum(saved) // guide.draws / len(logits))
+    graph_bytes = sum(saved) // guide.draws / len(logits)
+    return _Tried(guide, feed, logits, has_gradient, graph_bytes, repair, tap)
 
 
 def _tuned(examined: Examined, feed: Feed, pairs: list[Pair]) -> _Tried | None:
@@ -108,24 +152,39 @@ def _tuned(examined: Examined, feed: Feed, pairs: list[Pair]) -> _Tried | None:
 def _repaired(examined: Examined, feed: Feed, span: float) -> tuple[_Tried, Finding | None]:
     """With the least drastic repair that yields a gradient."""
     graph_bytes, failure = 0.0, None
-    for repair, words in _REPAIRS.items():
+    for repair in _REPAIRS:
+        if repair == "whole-backward" and not failure:
+            continue
         try:
-            tried = _try(examined, feed, repair)
+            for tried in _attempts(examined, feed, repair):
+                if tried.has_gradient:
+                    is_healthy = repair == "whole-backward"
+                    return tried, _finding(_words(tried), None if is_healthy else failure)
+                graph_bytes = tried.graph_bytes
         except BrittleError:
             raise
         except Exception as error:
             leaves_torch = "numpy()" in str(error)  # that does hide the gradient
             if repair == "none" and not leaves_torch:
                 failure = without_paths(gist(error))
-            if repair == "straight-through":
+            if repair == "switched-on":
                 feed = replace(feed, differentiable=False)
-            continue
-        if tried.has_gradient:
-            return tried, _finding(words, failure)
-        graph_bytes = tried.graph_bytes
-    estimate = Estimate(**vars(replace(examined.scorer, answer=feed)), span=span)
+    estimate = Estimate(
+        **vars(replace(examined.scorer, answer=replace(feed, twin=None))), span=span
+    )
     tried = _Tried(estimate, feed, examined.logits, False, graph_bytes)
     return tried, _finding(_ESTIMATED, failure)
+
+
+def _attempts(examined: Examined, feed: Feed, repair: Repair) -> Iterator[_Tried]:
+    yield _try(examined, feed, repair)
+    for tap in _taps(examined, feed, repair)[0][:1]:
+        yield _try(examined, feed, repair, tap)
+
+
+def _words(tried: _Tried) -> str:
+    means = [_QUANTISED if tried.feed.twin else "", _REPAIRS[tried.repair]]
+    return ". ".join(filter(None, [*means, _TAPPED if tried.tap else ""]))
 
 
 def _finding(repair: str, failure: str | None) -> Finding | None:

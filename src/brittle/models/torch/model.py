@@ -18,6 +18,7 @@ from brittle.models.outputs import Reading
 from brittle.models.preflight import Examined, Trial, first_look, learn_habits
 from brittle.models.torch.autograd import Feed
 from brittle.models.torch.guides import with_guides
+from brittle.models.torch.quantised import FloatTwin, QuantisedCalls
 from brittle.models.torch.state import Snapshot, require_stateless
 from brittle.models.torch.tuning import FoldFinder
 
@@ -118,9 +119,11 @@ class Model(nn.Module, Judge):
         scorer = replace(
             trial.scorer(feed), reading=Reading(self.output), rounding=torch.finfo(dtype).eps
         )
-        look = first_look(scorer, trial, self.classes, finder)
+        quantised = QuantisedCalls()
+        look = first_look(scorer, trial, self.classes, [finder, quantised])
         require_stateless(look.scorer, trial.x, at_first)
         examined = learn_habits(look, trial, self.bounds)
+        feed = replace(feed, twin=FloatTwin()) if quantised.seen else feed
         examined = with_guides(examined, feed, finder.pairs, trial, high - low)
 
         notes, normalisation = list(examined.notes), None

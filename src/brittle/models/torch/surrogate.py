@@ -6,11 +6,12 @@ blurred version instead. Nothing in the model is edited: the calls are caught as
 """
 
 from collections.abc import Callable, Sized
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from brittle.models.outputs import call_name
 
@@ -19,6 +20,8 @@ _SATURATING = {"tanh", "sigmoid", "hardtanh", "hardsigmoid", "softsign", "clamp"
 _STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
 _FIRST_LAYERS = {"conv2d", "convolution", "linear"}
 
+# What stands in for the gradient where the model's own is dead.
+Repair = Literal["none", "whole-backward", "straight-through", "switched-on", "bridge"]
 Call = Callable[[Tensor], Tensor]
 
 
@@ -43,19 +46,30 @@ class Surrogate(TorchFunctionMode):
 
     `blur` has one value per image. With `bridge`, the pixels, the model is taken to cut the
     graph before its first layer (JPEG, a median filter, a cast to integers), and that layer's
-    input is tied straight to them. With `switch_on`, a `no_grad` inside the model is overruled.
+    input is tied straight to them. With `switch_on`, a `no_grad` or an `inference_mode` inside the
+    model is overruled.
     """
 
     def __init__(self, blur: Tensor | None, bridge: Tensor | None, switch_on: bool) -> None:
         super().__init__()
         self.blur, self.bridge, self.switch_on = blur, bridge, switch_on
+        self.leaves: set[Tensor] = set()  # what a backward pass would leave a gradient on
+
+    @classmethod
+    def repairing(cls, repair: Repair, pixels: Tensor, blur: Tensor | None = None) -> "Surrogate":
+        bridge = pixels if repair == "bridge" else None
+        return cls(blur, bridge, switch_on=repair in ("switched-on", "bridge"))
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        self.leaves.update(z for z in args if isinstance(z, Tensor) and _is_trainable(z))
+        if call_name(func) in ("numpy", "array"):  # which would refuse a tensor with a graph
+            return func(args[0].detach(), *args[1:], **(kwargs or {}))
         # The calls that switch gradients off and on come through here too, with no tensor.
         if self.switch_on and args and isinstance(args[0], Tensor | list | tuple):
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
+                args = tree_map_only(Tensor, lambda z: z.clone() if z.is_inference() else z, args)
                 return self._run(func, args, kwargs or {})
         return self._run(func, args, kwargs or {})
 
@@ -80,6 +94,10 @@ class Surrogate(TorchFunctionMode):
         with torch.no_grad():
             slope = _blurred_slope(name, call, z.detach(), self.blur)
         return _Rerouted.apply(z, call, slope)
+
+
+def _is_trainable(z: Tensor) -> bool:
+    return z.requires_grad and z.is_leaf
 
 
 def _blurred_slope(name: str, call: Call, z: Tensor, blur: Tensor) -> Tensor:
