@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from brittle.attacks import Attack, AttackSpec
     from brittle.budgets import Budget
     from brittle.data.sources import Data
+    from brittle.durations import Duration
     from brittle.files import PathLike
     from brittle.models.judge import Judge
     from brittle.runs.trust import Names
@@ -154,6 +155,9 @@ class Config(_Aiming, _Matching, _Running, ModelConfig):
     source: ModelSpec | None = option(None, "Craft on this model instead (transfer).", str, "MODEL")
     source_weights: PathLike | None = option(None, "As --weights, for the source.")
     limit: int | None = option(None, "Use a fixed sample across classes.", int)
+    time: Duration | None = option(
+        None, "Stop after this long, as in 90s, 2m or 1h30m, and report on the images done."
+    )
     save_images: bool = option(False, "Write PNG files that still fool the model.")
     keep_examples: bool = field(default=True, metadata=_KEEP)
     mixed_precision: bool = option(False, "Attack in bfloat16; verdicts stay exact.")

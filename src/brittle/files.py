@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -56,9 +56,12 @@ def require_same_job(folder: Path, stored: Mapping[str, Any], wanted: Mapping[st
 
 
 @contextmanager
-def writing_to(folder: Path, *own: str, alone: bool = True) -> Iterator[None]:
+def writing_to(
+    folder: Path, *own: str, alone: bool = True, is_done: Callable[[Path], bool] = lambda _: True
+) -> Iterator[None]:
     """Partial work is cleared away after a success, and kept for a resume after anything else.
 
+    A job that may also end early without an error tells the two apart by `is_done`.
     If `alone`, it holds a lock that the system releases however the process ends.
     """
     require_free(folder, *own)
@@ -74,7 +77,7 @@ def writing_to(folder: Path, *own: str, alone: bool = True) -> Iterator[None]:
     try:
         with held:
             yield
-        succeeded = True
+        succeeded = is_done(folder)
     finally:
         if succeeded or (alone and not _has_partial_work(folder)):
             shutil.rmtree(folder / UNFINISHED, ignore_errors=True)

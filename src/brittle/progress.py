@@ -1,16 +1,47 @@
 """Progress on standard error: a live bar in a terminal, an occasional line in a log."""
 
+import math
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from brittle.names import printable
 
 _SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_TICKS = 0.5
+
+
+class Update(Protocol):
+    def __call__(self, count: int, remark: str = "") -> None:
+        """Takes the count done so far, and what it shows."""
+
+
+class _Status:
+    """A task's state in words."""
+
+    def __init__(self, total: int, done: int, seconds: float) -> None:
+        self.total, self.count, self.remark = total, done, ""
+        self._began, self._first_count = time.monotonic(), done
+        self._latest_end = self._expected_end = self._began + seconds
+
+    def move(self, count: int, remark: str) -> None:
+        self.count, self.remark = count, remark
+        if count > self._first_count:
+            now = time.monotonic()
+            left = (now - self._began) * (self.total - count) / (count - self._first_count)
+            self._expected_end = min(now + left, self._latest_end)
+
+    def text(self, pulse: str) -> str:
+        left = self._expected_end - time.monotonic()
+        wait = f"about {timedelta(seconds=round(left))} left" if 0 < left < 1e9 else ""
+        return ", ".join(filter(None, [f"{self.count:,}/{self.total:,}", self.remark, wait, pulse]))
 
 
 class Reporter:
@@ -24,32 +55,59 @@ class Reporter:
         self._console.print(printable(text), soft_wrap=True)
 
     @contextmanager
-    def task(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        """Yields a function that takes the count done so far."""
-        began = last_line = time.monotonic()
+    def task(
+        self,
+        title: str,
+        total: int,
+        done: int = 0,
+        *,
+        pulse: Callable[[], str] | None = None,
+        seconds: float = math.inf,
+    ) -> Iterator[Update]:
+        """`pulse` words something that moves between updates. The task ends within `seconds`."""
+        status, last_line = _Status(total, done, seconds), time.monotonic()
         bar = Progress(
             TextColumn(title),
-            BarColumn(),
+            BarColumn(bar_width=20),
             TimeElapsedColumn(),
-            TextColumn("{task.description}"),
+            TextColumn("{task.description}", markup=False, table_column=Column()),  # it may wrap
             console=self._console,
             transient=True,
             disable=self._console.quiet or not self._live,
         )
-        row = bar.add_task(f"{done:,}/{total:,}", total=total, completed=done)
+        row = bar.add_task(status.text(""), total=total, completed=done)
 
-        def update(count: int) -> None:
+        def show() -> None:
             nonlocal last_line
-            now = time.monotonic()
-            left = (now - began) * (total - count) / max(1, count - done)
-            status = f"{count:,}/{total:,}, about {timedelta(seconds=round(left))} left"
-            bar.update(row, completed=count, description=status)
-            if not self._live and count < total and now - last_line > _SECONDS_BETWEEN_LINES:
+            text, now = status.text(pulse() if pulse else ""), time.monotonic()
+            bar.update(row, completed=status.count, description=printable(text))
+            if not self._live and status.count < total and now - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = now
-                self.say(f"{title}: {status}")
+                self.say(f"{title}: {text}")
 
-        if bar.disable:
+        def update(count: int, remark: str = "") -> None:
+            status.move(count, remark)
+            show()
+
+        with (
+            nullcontext() if bar.disable else bar,
+            _ticking(show) if pulse and not self._console.quiet else nullcontext(),
+        ):
             yield update
-        else:
-            with bar:
-                yield update
+
+
+@contextmanager
+def _ticking(tick: Callable[[], None]) -> Iterator[None]:
+    ended = threading.Event()
+
+    def keep_ticking() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_TICKS):
+            tick()
+
+    thread = threading.Thread(target=keep_ticking, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

@@ -61,7 +61,7 @@ def attack_photos(config: PhotoConfig) -> Result:
         shown.append(Shown(picture, _thinned(original), _thinned(attacked)))
 
     def add_panels(job: Job, run: Run) -> None:
-        write_gallery(folder, run, shown)
+        write_gallery(folder, run, sorted(shown, key=lambda item: item.picture.image))
         for item in shown:
             write_photo_panels(folder, run, item)
 

@@ -1,4 +1,4 @@
-"""A finished run, as the library hands it back."""
+"""A run, as the library hands it back."""
 
 import html
 from dataclasses import dataclass

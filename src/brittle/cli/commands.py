@@ -12,6 +12,7 @@ from brittle import config
 from brittle.budgets import NORMS, check_budgets, parse_budgets, parse_norm
 from brittle.cli.flags import with_flags_of
 from brittle.cli.output import FAILED, conclude, long_job, show, show_result
+from brittle.durations import parse_duration
 from brittle.plugins import is_in_file
 
 
@@ -46,6 +47,8 @@ def evaluate(**options: Any) -> None:
     is_in_usual_unit = not (options["bounds"] or options["threat"] or is_in_file(options["model"]))
     if budgets and is_in_usual_unit and options["attack"].lower() != "gradient":
         check_budgets(budgets, norm, (0.0, 1.0))
+    if options["time"] is not None:
+        parse_duration(options["time"])
     with long_job():
         result = brittle.evaluate(**options, progress=True)
     show_result(result)

@@ -41,6 +41,9 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     is_training_part: bool = False  # by the data's own account
+    ranking: list[int] | None = (
+        None  # if it is a sample, its keys in the order that they were drawn
+    )
 
     def __len__(self) -> int:
         return len(self.items)
@@ -109,14 +112,24 @@ class Samples:
             raise BrittleError(f"The limit is {limit}. Use 1 or more.")
         if limit is None or limit >= len(self):
             return self
+        chosen = self._in_proportion(seed)[:limit]
+        sample = replace(self.take(sorted(chosen)), ranking=self.take(chosen).keys)
+        return sample.noting(f"A sample of {limit:,} of the {len(self):,} images was used.")
+
+    def fair_order(self) -> list[int]:
+        """Every position, so that the first N are those of `limited(N, 0)` on the whole data."""
+        if self.ranking is None:
+            return self._in_proportion(0)
+        place = {key: position for position, key in enumerate(self.keys)}
+        return [place[key] for key in self.ranking if key in place]
+
+    def _in_proportion(self, seed: int) -> list[int]:
         ranked = sorted(
             ((rank + 0.5) / len(group), turn, position)
             for turn, group in enumerate(self.by_class(seed))
             for rank, position in enumerate(group)
         )
-        chosen = sorted(position for _, _, position in ranked[:limit])
-        note = f"A sample of {limit:,} of the {len(self):,} images was used."
-        return self.take(chosen).noting(note)
+        return [position for _, _, position in ranked]
 
     def split(self) -> tuple["Samples", "Samples"]:
         """A training part and a held-out part, stratified.

@@ -1,5 +1,6 @@
 """From a config to a job, in which every choice is made. What is cheap to refuse comes first."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -19,6 +20,7 @@ from brittle.data.labels import Classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
 from brittle.data.sources import open_data
+from brittle.durations import parse_duration
 from brittle.engine import inputs, transfer
 from brittle.engine.inputs import Given
 from brittle.engine.threat import open_threat, try_threat
@@ -77,6 +79,7 @@ class Job(Examined):
 
     config: Config
     began: float
+    deadline: float  # on the clock of `began`; ∞ without a time limit
     reporter: Reporter
     folder: Path
     model: Judge
@@ -91,13 +94,23 @@ class Job(Examined):
     crafting_guide: Guide  # the source's, or else `guide`
     # If set, each image is tried this often, with other random numbers and further positions.
     repeats: int | None = None
+    # Set for a part of a job, whose own images might not show how the labels match the classes.
+    inherited: Given | None = None
 
     def __len__(self) -> int:
         return len(self.samples) * (self.repeats or 1)
 
     @cached_property
     def given(self) -> Given:
+        if self.inherited is not None:
+            return self.inherited
         return Given.of(self.samples, self.classes, self.config)
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The position that is attacked at each step. However many are done, they are fair."""
+        once = self.samples.fair_order()
+        return [turn * len(once) + i for turn in range(self.repeats or 1) for i in once]
 
     @cached_property
     def settings(self) -> Settings:
@@ -120,15 +133,24 @@ class Job(Examined):
         return self.budgets != [0] and any(attack.opens_with_gradient for attack in self.attacks)
 
     @property
+    def model_batch(self) -> int:
+        return min(self.scorer.batches.size, self.crafting_guide.batches.size)
+
+    @property
     def at_once(self) -> int:
-        """How many images are attacked together."""
-        batch = min(self.scorer.batches.size, self.crafting_guide.batches.size)
+        """The most images that are attacked together."""
+        batch = self.model_batch
         if self.budgets is not None:  # otherwise none drops out early, and each is much to lose
             batch = max(batch, min(_BATCHES_AT_ONCE * batch, _MOST_AT_ONCE))
         return self.threat.images_at_once or batch
 
     def images(self, positions: Sequence[int]) -> Samples:
         return self.samples.take([position % len(self.samples) for position in positions])
+
+    def only(self, positions: Sequence[int]) -> "Job":
+        """With these images alone, at positions 0, 1, 2, …"""
+        given = self.given[torch.tensor(positions)]
+        return replace(self, samples=self.samples.take(positions), inherited=given)
 
     def on(self, positions: Sequence[int]) -> "Job":
         """With the threat as it is for these images."""
@@ -173,6 +195,7 @@ class Job(Examined):
 def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
     """The model is borrowed for as long as the job is open."""
     began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
+    seconds = math.inf if config.time is None else parse_duration(config.time)
     threat, targeted = open_threat(config), config.target is not None
     attacks = resolve_attacks(config.attack, threat, config.effort, targeted)
     if config.source is not None:
@@ -199,6 +222,7 @@ def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
             **vars(examined),
             config=config,
             began=began,
+            deadline=began + seconds,
             reporter=reporter,
             folder=folder,
             model=model,

@@ -2,17 +2,21 @@
 
 Workers meet only here, by locks that the system releases however a process ends. So any number of
 them may come, at any time, and one that is alone waits for nobody.
+
+A step counts through the order of work, and a position through the data: see `Job.order`.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from filelock import BaseFileLock, FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
+from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
@@ -21,7 +25,7 @@ from brittle.engine.replay import Replay
 from brittle.errors import BrittleError
 from brittle.files import UNFINISHED, require_same_job, write_whole
 from brittle.runs.schema import ImageRecord
-from brittle.runs.store import EXAMPLES, RESULT
+from brittle.runs.store import is_finished
 
 MANIFEST = "job.json"
 
@@ -29,16 +33,28 @@ MANIFEST = "job.json"
 class Manifest(BaseModel):
     identity: dict[str, Any]
     replay: Replay
-    shares: list[tuple[int, int]]  # what a worker claims at a time, from and to
+    shares: list[tuple[int, int]]  # the steps that a worker claims at a time, from and to
 
 
-class Finished(BaseModel):
-    """The work on consecutive images."""
+class Part(BaseModel):
+    """The work on one batch: consecutive steps, from `start`."""
 
+    start: int
+    positions: list[int]  # of each of `images`, and of each row of its examples
     images: list[ImageRecord]
     troubles: dict[str, int]
     cost: Cost
+    is_cut: bool = False  # short of its planned size, for lack of time
     worker: str = Field(default_factory=lambda: os.environ.get("RANK", "0"))
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.positions)
+
+    @property
+    def files(self) -> set[str]:
+        saved = [image.file for image in self.images if image.file]
+        return {path for file in saved for path in (file.path, file.original)}
 
 
 @dataclass(frozen=True)
@@ -67,29 +83,53 @@ class Journal:
         return FileLock(self.folder / UNFINISHED / f".{at}.lock")
 
     def claim(self, shares: list[range]) -> Iterator[range]:
-        """Each stretch that is still to do, kept from other workers until the next is asked for."""
+        """Each share, done or not, kept from other workers until the next is asked for."""
         taken = []
         for share in shares:
             try:
                 with self.turn(str(share.start)).acquire(blocking=False):
-                    yield from self._left_of(share)
+                    yield share
             except Timeout:
                 taken.append(share)
         for share in taken:  # its worker will finish it, or die and leave it to this one
             with self.turn(str(share.start)):
-                yield from self._left_of(share)
+                yield share
 
-    def write(self, positions: range, finished: Finished, examples: Tensor | None) -> None:
-        if examples is not None:
-            content = save({"images": examples.cpu().contiguous()})
-            write_whole(self._examples(positions.start), content)
-        write_whole(self._record(positions), finished.model_dump_json())  # last: it marks them done
+    def is_finished(self) -> bool:
+        """Ask this after `parts`, since a finished run's are cleared."""
+        return is_finished(self.folder)
 
-    def count_done(self) -> int:
-        return sum(map(len, self._done()))
+    def parts(self, steps: range) -> list[Part]:
+        """In the order of work, from the first of `steps` up to the first that is not done."""
+        parts, step = [], steps.start
+        while step < steps.stop:
+            try:
+                parts.append(Part.model_validate_json(self._record(step).read_bytes()))
+            except FileNotFoundError:
+                break
+            step = parts[-1].stop
+        return parts
 
-    def finished(self) -> list[Finished]:
-        return [Finished.model_validate_json(self._record(r).read_bytes()) for r in self._done()]
+    def write(self, part: Part) -> list[Part]:
+        """Mark its steps done, so its examples come first. Returns the parts that it replaces."""
+        replaced = self.parts(range(part.start, part.stop))
+        write_whole(self._record(part.start), part.model_dump_json())
+        for old in replaced:
+            ours = {self._record(part.start), self._examples(part)}
+            leftovers = {self._record(old.start), self._examples(old)} - ours
+            for path in [*leftovers, *(self.folder / name for name in old.files - part.files)]:
+                path.unlink(missing_ok=True)
+        return replaced
+
+    def write_examples(self, part: Part, examples: Tensor) -> None:
+        write_whole(self._examples(part), save({"images": examples.cpu().contiguous()}))
+
+    def read_examples(self, part: Part, rows: Sequence[int] | None = None) -> Tensor:
+        """[rows, *shape] on the CPU. Only the rows that are asked for are read."""
+        rows = range(len(part.positions)) if rows is None else rows
+        with safe_open(self._examples(part), "numpy") as file:
+            stored = file.get_slice("images")
+            return torch.from_numpy(np.concatenate([stored[row : row + 1] for row in rows]))
 
     def _stored(self, identity: dict[str, Any]) -> Manifest | None:
         try:
@@ -104,21 +144,8 @@ class Journal:
         require_same_job(self.folder, stored.identity, identity)
         return stored
 
-    def _left_of(self, share: range) -> Iterator[range]:
-        done = {position for stretch in self._done() if stretch[0] in share for position in stretch}
-        if (self.folder / RESULT).exists():  # second, since a finished run's records are cleared
-            return
-        for is_done, group in groupby(share, done.__contains__):
-            if not is_done:
-                positions = list(group)  # examples cut off from their record start here too
-                yield range(positions[0], positions[-1] + 1)
+    def _record(self, start: int) -> Path:
+        return self.folder / UNFINISHED / f"{start:09d}.json"
 
-    def _done(self) -> list[range]:
-        names = sorted(path.stem for path in (self.folder / UNFINISHED).glob("[0-9]*-*.json"))
-        return [range(*map(int, name.split("-"))) for name in names]
-
-    def _record(self, positions: range) -> Path:
-        return self.folder / UNFINISHED / f"{positions.start:09d}-{positions.stop}.json"
-
-    def _examples(self, start: int) -> Path:
-        return self.folder / EXAMPLES / f"{start:09d}.safetensors"
+    def _examples(self, part: Part) -> Path:
+        return self.folder / UNFINISHED / f"{part.start:09d}-{part.stop}.safetensors"

@@ -1,24 +1,27 @@
 """The one way from a job to a run: attack it batch by batch, then sum up, check and gate it."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from brittle.engine import findings, records
+from brittle.engine.estimate import Estimate
+from brittle.engine.examples import gather_examples
 from brittle.engine.job import Clean, Job
-from brittle.engine.journal import Finished, Journal
+from brittle.engine.journal import Journal, Part
 from brittle.engine.normalisation import about_normalisation
+from brittle.engine.pace import Clock, Pace, plan_shares
 from brittle.engine.replay import identity, replay
 from brittle.engine.sweep import Sweep
 from brittle.models.honesty import about_honesty
 from brittle.models.scorer import Batches
 from brittle.randomness import private_state
 from brittle.runs.curves import Tally
-from brittle.runs.schema import Finding, ImageRecord, Kind, Run
+from brittle.runs.schema import Finding, ImageRecord, Kind, Run, Stopped
 from brittle.runs.store import RESULT, read_run, write_run
 from brittle.runs.trust import is_auto
 
@@ -37,28 +40,33 @@ class Stages:
 
 def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
     """`workers` is how many processes may come to share the work. None is waited for."""
-    journal, shares = Journal(job.folder), _shares(job, workers)
+    journal, shares = Journal(job.folder), plan_shares(job, workers)
     if stages.resumes:
         shares = journal.open(identity(job), lambda: replay(job), shares)
-    if (job.folder / RESULT).exists():
+    if journal.is_finished():
         job.reporter.say(f"{job.folder} already holds this run, finished.")
     else:
         job = replace(job, findings=[*job.findings, *_first_checks(job)])
     setup = records.cost_so_far(job)
-    _attack_all(job, stages, journal, shares)
+    for redone in _attack_all(job, stages, journal, shares, workers):
+        setup = {key: value + redone.cost[key] for key, value in setup.items()}
     with journal.turn():
-        stored = read_run(job.folder) if (job.folder / RESULT).exists() else None
-        run = job.gates.applied(stored or _sum_up(job, stages, journal.finished(), setup))
+        parts = journal.parts(range(len(job)))
+        stored = _summed_up_already(job, parts)
+        run = job.gates.applied(stored or _sum_up(job, stages, journal, parts, setup))
         if run != stored:  # a finished run may be asked for other verdicts
             run.provenance.command = command
             write_run(job.folder, run)
     return run
 
 
-def _shares(job: Job, workers: int) -> list[range]:
-    """Of even size, and the same number for every worker."""
-    count = min(len(job), math.ceil(len(job) / job.at_once / workers) * workers)
-    return [range(len(job) * i // count, len(job) * (i + 1) // count) for i in range(count)]
+def _summed_up_already(job: Job, parts: list[Part]) -> Run | None:
+    """The stored run, unless it was stopped and more has been done since."""
+    if not (job.folder / RESULT).exists():
+        return None
+    stored = read_run(job.folder)
+    is_behind = stored.stopped and len(stored.images) != sum(len(part.images) for part in parts)
+    return None if is_behind else stored
 
 
 def _first_checks(job: Job) -> list[Finding]:
@@ -71,29 +79,50 @@ def _first_checks(job: Job) -> list[Finding]:
     return found
 
 
-def _attack_all(job: Job, stages: Stages, journal: Journal, shares: list[range]) -> None:
-    if already := journal.count_done():
-        job.reporter.say(f"Resuming: {already:,} of {len(job):,} images are done.")
+def _attack_all(
+    job: Job, stages: Stages, journal: Journal, shares: list[range], workers: int
+) -> list[Part]:
+    """Until all is done or the time is up. Returns the parts that were done again."""
+    estimate, clock, redone = Estimate(job, journal), Clock(job.deadline), list[Part]()
+    for earlier in journal.parts(range(len(job))):
+        clock.note(earlier)
+    if clock.images:
+        job.reporter.say(f"Resuming: {clock.images:,} of {len(job):,} images are done.")
+    estimate.catch_up()
+    pace, meter = Pace(job, workers, clock), job.scorer.meter
     at_once = Batches(job.at_once)  # an attack's own tensors can run out of memory too
 
-    def attack(positions: range) -> None:
-        finished, examples = _attack_batch(job, stages, positions)
-        journal.write(positions, finished, examples)
-        if positions.start == 0 and len(positions) < len(job):
-            for finding in findings.about_accuracy(job, finished.images):
-                job.reporter.say(f"So far: {finding}")
+    def attack(steps: range, is_cut: bool) -> None:
+        part, examples = _attack_batch(job, stages, steps)
+        part.is_cut = is_cut
+        if examples is not None:
+            journal.write_examples(part, examples)
+        redone.extend(journal.write(part))
+        clock.note(part)
 
-    with job.reporter.task("Attacking", len(job), already) as update:
-        for stretch in journal.claim(shares):
-            at_once.over(stretch, attack, job.guide.batches)
-            update(journal.count_done())
+    def pulse() -> str:
+        return f"{meter.forwards + meter.backwards:,} passes"
+
+    with job.reporter.task(
+        "Attacking", len(job), estimate.done, pulse=pulse, seconds=clock.seconds_left
+    ) as update:
+        update(estimate.done, str(estimate))
+        for share in journal.claim(shares):
+            while batch := pace.next_batch(share, journal.parts(share), estimate.passes_per_image):
+                if journal.is_finished():
+                    break
+                at_once.over(batch.steps, partial(attack, is_cut=batch.is_cut), job.guide.batches)
+                estimate.catch_up()
+                update(estimate.done, str(estimate))
+    return redone
 
 
-def _attack_batch(job: Job, stages: Stages, positions: range) -> tuple[Finished, Tensor | None]:
+def _attack_batch(job: Job, stages: Stages, steps: range) -> tuple[Part, Tensor | None]:
     """The records and, if they are kept, each image's closest example or else the image itself."""
     before, troubles = records.cost_so_far(job), Counter[str]()
+    positions = job.order[steps.start : steps.stop]
     # A random model then draws the same numbers whichever worker has the batch, and when.
-    with private_state(hash((job.config.seed, positions.start)), job.scorer.device):
+    with private_state(hash((job.config.seed, steps.start)), job.scorer.device):
         clean = job.clean(positions, gradient=job.opens_with_gradient)
         images, examples = records.of_clean(job, positions, clean), clean.rows.origin
         if places := clean.eligible.nonzero()[:, 0].tolist():
@@ -105,8 +134,9 @@ def _attack_batch(job: Job, stages: Stages, positions: range) -> tuple[Finished,
             if job.config.keep_examples:
                 examples = examples.clone()
                 examples[places] = job.threat.render(chosen.rows.origin, closest)
-    finished = Finished(images=images, troubles=troubles, cost=records.cost_so_far(job, before))
-    return finished, examples.view(-1, *job.scorer.shape) if job.config.keep_examples else None
+    cost = records.cost_so_far(job, before)
+    part = Part(start=steps.start, positions=positions, images=images, troubles=troubles, cost=cost)
+    return part, examples.view(-1, *job.scorer.shape) if job.config.keep_examples else None
 
 
 def _every_attack(job: Job, clean: Clean, images: list[ImageRecord]) -> tuple[Tensor, Counter[str]]:
@@ -125,9 +155,20 @@ def _every_attack(job: Job, clean: Clean, images: list[ImageRecord]) -> tuple[Te
     return closest, troubles
 
 
-def _sum_up(job: Job, stages: Stages, parts: list[Finished], setup: records.Cost) -> Run:
+def _sum_up(
+    job: Job, stages: Stages, journal: Journal, parts: list[Part], setup: records.Cost
+) -> Run:
     before = records.cost_so_far(job)
-    run = records.of_run(job, stages.kind, [image for part in parts for image in part.images])
+    (job.folder / RESULT).unlink(missing_ok=True)  # an earlier stop's, whose files now change
+    if job.config.keep_examples:
+        gather_examples(journal, parts, job.at_once)
+    done = {i: image for p in parts for i, image in zip(p.positions, p.images, strict=True)}
+    positions, stopped = sorted(done), None
+    if len(done) < len(job):
+        stopped = Stopped(total=len(job), digest=job.samples.digest(), resumes=stages.resumes)
+        job = job.only(positions)
+    run = records.of_run(job, stages.kind, [done[position] for position in positions])
+    run.stopped = stopped
     troubles = sum((Counter(part.troubles) for part in parts), Counter[str]())
     run.findings += findings.about_troubles(run, troubles)
     for stage in stages.after:

@@ -57,6 +57,20 @@ def threat_line(run: Run) -> str:
     return " · ".join([attacks, run.wording.title, goal, kind, *source])
 
 
+def stopped_line(run: Run) -> str | None:
+    if not run.stopped:
+        return None
+    remedy = (
+        "Run the same command again to go on, and without --time to finish."
+        if run.stopped.resumes
+        else "Give out= a folder, and the same call can go on from where it stopped."
+    )
+    return (
+        f"Stopped at the time limit: this run holds {len(run.images):,} of {run.stopped.total:,} "
+        f"images, a sample like that of --limit {len(run.images)}. {remedy}"
+    )
+
+
 def units(run: Run) -> str:
     meaning = run.wording.meaning
     if not run.settings.eps_is_budget:

@@ -64,6 +64,8 @@ def _curve(run: Run) -> Iterator[RenderableType]:
     for line in filter(None, [story.files_line(run), *run.notes]):
         yield text(line)
     yield text(story.units(run), "dim")
+    if stopped := story.stopped_line(run):
+        yield text(stopped, "bold yellow")
 
 
 def _remarks(findings: Sequence[str]) -> Iterator[Text]:

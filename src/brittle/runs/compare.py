@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import and_
 
-from brittle.errors import BrittleError
+from brittle.errors import BrittleError, listing
 from brittle.runs.curves import Tally
 from brittle.runs.intervals import paired_interval
 from brittle.runs.schema import PER_IMAGE, Run
@@ -49,6 +49,8 @@ def compare_runs(
 ) -> Comparison:
     if len(runs) < 2:
         raise BrittleError("A comparison needs at least two runs, the reference first.")
+    stopped = [name for name, run in zip(names, runs, strict=True) if run.stopped]
+    runs = _on_shared_images(runs)
     for name, run in zip(names, runs, strict=True):
         _require_comparable(names[0], runs[0], name, run)
     shared = _shared_budgets(runs, budgets)
@@ -67,6 +69,11 @@ def compare_runs(
     ]
     if attacks_differ(runs):
         notes.insert(0, "The runs used different attacks, which may explain a difference.")
+    if stopped:
+        notes.append(
+            f"{listing(stopped)} stopped at a time limit, so the comparison is on the "
+            f"{len(runs[0].images):,} images that every run holds."
+        )
     if not runs[0].data.labelled:
         notes.append(f"There are no labels, so the clean answers of {names[0]} count as right.")
     return Comparison(list(names), list(runs), shared, differences, notes)
@@ -81,6 +88,42 @@ def was_measured(run: Run, eps: float) -> bool:
     if budgets is None or eps == 0:
         return True
     return any(math.isclose(eps, budget, rel_tol=1e-6) for budget in budgets)
+
+
+def _on_shared_images(runs: Sequence[Run]) -> list[Run]:
+    """Runs on the same data take it in the same order, so each holds the shortest one's images."""
+    shortest = min(runs, key=lambda run: len(run.images))
+    if not shortest.stopped:
+        return list(runs)
+    whole = shortest.stopped.digest
+    return [
+        _cut_down(run, shortest) if (run.stopped or run.data).digest == whole else run
+        for run in runs
+    ]
+
+
+def _cut_down(run: Run, shortest: Run) -> Run:
+    # Names tell copies of one image apart, but the same data may come under other names.
+    has_names = {image.name for image in shortest.images} <= {image.name for image in run.images}
+    images, remaining = [], iter(run.images)
+    for wanted in shortest.images:
+        for image in remaining:
+            if image.digest == wanted.digest and (image.name == wanted.name or not has_names):
+                images.append(image)
+                break
+        else:
+            return run
+    tally, budgets = Tally(images, run.settings), [point.eps for point in run.curve]
+    attacks = range(len(run.series))
+    changes = {
+        "images": images,
+        "data": run.data.model_copy(update={"digest": shortest.data.digest}),
+        "curve": tally.curve(budgets),
+        "series": [Tally(images, run.settings, i).series(budgets) for i in attacks],
+        "summary": run.summary and tally.summary(),
+        "gallery": [],
+    }
+    return run.model_copy(update=changes)
 
 
 def _same_truth(first: Run, run: Run) -> list[bool]:

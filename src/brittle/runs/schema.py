@@ -173,6 +173,14 @@ class Provenance(BaseModel):
     backwards: int = 0
 
 
+class Stopped(BaseModel):
+    """The whole job, of which a run that met its time limit holds a fair sample."""
+
+    total: int
+    digest: str  # of all its images
+    resumes: bool  # whether its work was kept
+
+
 class Run(BaseModel):
     format: int = FORMAT
     kind: Kind = "evaluate"
@@ -190,6 +198,7 @@ class Run(BaseModel):
     series: list[Series]
     control: Series | None = None
     repeats: int = 1  # records per image: a patch is placed on each several times
+    stopped: Stopped | None = None
     gallery: list[Picture] = []
     images: list[ImageRecord]
 

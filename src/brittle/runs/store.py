@@ -3,13 +3,14 @@
 import io
 import json
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
 from brittle.errors import BrittleError, refusing
 from brittle.files import UNFINISHED, write_whole
@@ -50,11 +51,34 @@ def read_run(folder: Path) -> Run:
         return Run.model_validate(stored)
 
 
+def is_finished(folder: Path) -> bool:
+    """Whether it holds a whole run. It is cheap to ask again."""
+    try:
+        status = (folder / RESULT).stat()
+        return _is_whole(folder / RESULT, status.st_mtime_ns, status.st_size)
+    except FileNotFoundError:
+        return False
+
+
+@lru_cache(1)
+def _is_whole(path: Path, *_version: int) -> bool:
+    try:
+        return not json.loads(path.read_bytes()).get("stopped")
+    except (ValueError, AttributeError):
+        return True  # so nothing is written over it, and `read_run` says what is wrong
+
+
+def write_examples(folder: Path, start: int, examples: NDArray[Any]) -> None:
+    write_whole(folder / EXAMPLES / f"{start:09d}.safetensors", save({"images": examples}))
+
+
 def read_examples(folder: Path, count: int) -> NDArray[Any]:
     whole, filled = None, 0
     for path in sorted((folder / EXAMPLES).glob("*.safetensors")):
         batch = load_file(path)["images"]
         whole = np.empty((count, *batch.shape[1:]), batch.dtype) if whole is None else whole
+        if filled + len(batch) > count:
+            raise BrittleError(f"The run in {folder} has gone on since. Load it again.")
         whole[filled : filled + len(batch)] = batch
         filled += len(batch)
     if whole is None or filled < count:

@@ -15,6 +15,7 @@ _SHORTFALLS = {
     "trained-on": "Training images flatter a model. Give images that it has not seen.",
     "skipped-files": "Without its unreadable files, the sample may be unfair. Repair them.",
     "duplicates": "Many images are copies, so the interval is too narrow. Remove the copies.",
+    "unfinished": "The run stopped at its time limit. Run it again without --time.",
     "different-attacks": "Different attacks can hide a loss. Evaluate both runs alike.",
     "nothing-tested": "Both models get next to nothing right. Compare at smaller budgets.",
 }
@@ -69,5 +70,6 @@ def _shortfalls(run: Run) -> list[Finding]:
         "trained-on": data.is_training_part,
         "skipped-files": data.skipped,
         "duplicates": distinct < 0.9 * len(run.images) / run.repeats,
+        "unfinished": run.stopped,
     }
     return [shortfall(code) for code, is_so in applies.items() if is_so]
