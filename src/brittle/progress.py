@@ -41,7 +41,8 @@ class _Status:
     def text(self, pulse: str) -> str:
         left = self._expected_end - time.monotonic()
         wait = f"about {timedelta(seconds=round(left))} left" if 0 < left < 1e9 else ""
-        return ", ".join(filter(None, [f"{self.count:,}/{self.total:,}", self.remark, wait, pulse]))
+        count = f"{self.count:,}/{self.total:,}" if self.total > 1 else ""
+        return ", ".join(filter(None, [count, self.remark, wait, pulse]))
 
 
 class Reporter:

@@ -4,8 +4,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from brittle.engine.journal import Journal, Part
 from brittle.runs.store import EXAMPLES, write_examples
@@ -20,12 +19,13 @@ def gather_examples(journal: Journal, parts: Sequence[Part], at_once: int) -> No
         for row, position in enumerate(part.positions)
     )
     for start in range(0, len(places), at_once):
-        chosen, rows = places[start : start + at_once], defaultdict(list)
-        for _, number, row in chosen:
-            rows[number].append(row)
-        examples: dict[tuple[int, int], Tensor] = {}
-        for number, some in rows.items():
-            read = journal.read_examples(parts[number], some)
-            examples |= {(number, row): example for row, example in zip(some, read, strict=True)}
-        in_order = torch.stack([examples[number, row] for _, number, row in chosen])
-        write_examples(journal.folder, start, in_order.numpy())
+        chosen, by_part = places[start : start + at_once], defaultdict(list)
+        for slot, (_, number, row) in enumerate(chosen):
+            by_part[number].append((slot, row))
+        block = None
+        for number, pairs in by_part.items():
+            read = journal.read_examples(parts[number], [row for _, row in pairs]).numpy()
+            block = np.empty((len(chosen), *read.shape[1:]), read.dtype) if block is None else block
+            block[[slot for slot, _ in pairs]] = read
+        assert block is not None
+        write_examples(journal.folder, start, block)

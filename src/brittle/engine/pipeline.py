@@ -42,7 +42,8 @@ def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
     """`workers` is how many processes may come to share the work. None is waited for."""
     journal, shares = Journal(job.folder), plan_shares(job, workers)
     if stages.resumes:
-        shares = journal.open(identity(job), lambda: replay(job), shares)
+        with job.reporter.task("Replaying a few images", 1, pulse=partial(_passes, job)):
+            shares = journal.open(identity(job), lambda: replay(job), shares)
     if journal.is_finished():
         job.reporter.say(f"{job.folder} already holds this run, finished.")
     else:
@@ -50,7 +51,7 @@ def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
     setup = records.cost_so_far(job)
     for redone in _attack_all(job, stages, journal, shares, workers):
         setup = {key: value + redone.cost[key] for key, value in setup.items()}
-    with journal.turn():
+    with job.reporter.task("Summing up", 1, pulse=partial(_passes, job)), journal.turn():
         parts = journal.parts(range(len(job)))
         stored = _summed_up_already(job, parts)
         run = job.gates.applied(stored or _sum_up(job, stages, journal, parts, setup))
@@ -58,6 +59,10 @@ def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
             run.provenance.command = command
             write_run(job.folder, run)
     return run
+
+
+def _passes(job: Job) -> str:
+    return f"{job.scorer.meter.forwards + job.scorer.meter.backwards:,} passes"
 
 
 def _summed_up_already(job: Job, parts: list[Part]) -> Run | None:
@@ -89,7 +94,7 @@ def _attack_all(
     if clock.images:
         job.reporter.say(f"Resuming: {clock.images:,} of {len(job):,} images are done.")
     estimate.catch_up()
-    pace, meter = Pace(job, workers, clock), job.scorer.meter
+    pace = Pace(job, workers, clock)
     at_once = Batches(job.at_once)  # an attack's own tensors can run out of memory too
 
     def attack(steps: range, is_cut: bool) -> None:
@@ -100,11 +105,12 @@ def _attack_all(
         redone.extend(journal.write(part))
         clock.note(part)
 
-    def pulse() -> str:
-        return f"{meter.forwards + meter.backwards:,} passes"
-
     with job.reporter.task(
-        "Attacking", len(job), estimate.done, pulse=pulse, seconds=clock.seconds_left
+        "Attacking",
+        len(job),
+        estimate.done,
+        pulse=partial(_passes, job),
+        seconds=clock.seconds_left,
     ) as update:
         update(estimate.done, str(estimate))
         for share in journal.claim(shares):

@@ -52,7 +52,8 @@ def _photographs(run: Run) -> Iterator[Text]:
 
 def _curve(run: Run) -> Iterator[RenderableType]:
     count = len(run.images) // run.repeats
-    yield text(f"{run.model.name} on {count:,} images from {run.data.name}", "bold")
+    images = "1 image" if count == 1 else f"{count:,} images"
+    yield text(f"{run.model.name} on {images} from {run.data.name}", "bold")
     yield text(story.threat_line(run))
     yield table(curve_table(run))
     if sizes := sizes_table(run):
