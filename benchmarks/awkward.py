@@ -88,7 +88,7 @@ def interval_loss(net, x, y, eps):
         else:
             low, high = layer(low), layer(high)
     worst = torch.where(F.one_hot(y, 10).bool(), low, high)
-    return F.cross_entropy(net(x), y) + F.cross_entropy(worst, y)
+    return F.cross_entropy(net(x), y) + 0.2 * F.cross_entropy(worst, y)
 
 
 one_step, three_steps = partial(attacked_loss, steps=1), partial(attacked_loss, steps=3)
@@ -96,8 +96,8 @@ steep_tanh, steep_sigmoid = partial(Steep, torch.tanh), partial(Steep, torch.sig
 
 # The network, its loss, the L∞ budget that it is trained for, and the number of batches.
 RECIPES = {
-    "mnist_interval": (partial(two_convolutions, nn.ReLU), interval_loss, 0.2, 1500),
-    "mnist_hardtanh": (partial(two_convolutions, nn.Hardtanh), interval_loss, 0.25, 1500),
+    "mnist_interval": (partial(two_convolutions, nn.ReLU), interval_loss, 0.2, 4000),
+    "mnist_hardtanh": (partial(two_convolutions, nn.Hardtanh), interval_loss, 0.25, 4000),
     "mnist_pgd": (partial(two_convolutions, nn.ReLU), three_steps, 0.3, 1200),
     "mnist_pooling": (pooling, three_steps, 0.3, 900),
     "mnist_tanh": (partial(two_convolutions, steep_tanh), three_steps, 0.25, 900),
@@ -126,7 +126,12 @@ def train(name, x, y):
     for batch in range(batches):
         rows = torch.randint(len(x), (64,))
         optimiser.zero_grad()
-        loss(net, x[rows], y[rows], eps * min(1, 2 * batch / batches)).backward()
+        loss(
+            net,
+            x[rows],
+            y[rows],
+            eps * min(1, 2 * batch / batches) ** (2 if loss is interval_loss else 1),
+        ).backward()
         optimiser.step()
         schedule.step()
     save_file(net.state_dict(), WEIGHTS / f"{name}.safetensors")

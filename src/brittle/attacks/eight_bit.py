@@ -10,7 +10,11 @@ from brittle.threats import Ball
 from brittle.threats.norms.ball import unit_length
 
 # The first is enough for nearly all images; the others look harder for the rest.
-_SCHEDULES = (Schedule(8, 0.5, 0.1, blur=0), Schedule(40, 1, 0.03, blur=0.2), Schedule(80, 4, 0.03))
+_SCHEDULES = (
+    Schedule(steps=8, first_pace=0.5),
+    Schedule(steps=40, first_pace=1, last_pace=0.03, blur=0.2),
+    Schedule(steps=80, last_pace=0.03, blur=1),
+)
 # With no budget given, the multiples of the floating-point distance that are tried in turn.
 _GROWTH = (1.0, 1.02, 1.05, 1.1, 1.2, 1.4, 2.0, 4.0, 16.0)
 

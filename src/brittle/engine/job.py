@@ -14,6 +14,7 @@ from torch import Tensor
 
 from brittle import plugins
 from brittle.attacks import Attack, MinimalAttack, Oracle, Rows, require_guidance, resolve_attacks
+from brittle.attacks.auto.audit import Means
 from brittle.budgets import doubling_budgets, parse_budgets
 from brittle.config import Config
 from brittle.data.labels import Classes
@@ -96,6 +97,7 @@ class Job(Examined):
     repeats: int | None = None
     # Set for a part of a job, whose own images might not show how the labels match the classes.
     inherited: Given | None = None
+    adopted: Sequence[Means] = ()  # by the second opinion, once it has been given
 
     def __len__(self) -> int:
         return len(self.samples) * (self.repeats or 1)

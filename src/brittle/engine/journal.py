@@ -20,6 +20,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from brittle.data.decode import digest
 from brittle.engine.records import Cost
 from brittle.engine.replay import Replay
 from brittle.errors import BrittleError
@@ -45,6 +46,7 @@ class Part(BaseModel):
     troubles: dict[str, int]
     cost: Cost
     is_cut: bool = False  # short of its planned size, for lack of time
+    opinions: list[str] = []  # the means of a second opinion that have amended it
     worker: str = Field(default_factory=lambda: os.environ.get("RANK", "0"))
 
     @property
@@ -121,6 +123,14 @@ class Journal:
                 path.unlink(missing_ok=True)
         return replaced
 
+    def amendment(self, wanted: Part) -> Part | None:
+        """The same steps after the same `opinions`, if they are stored."""
+        path = self._examples(wanted).with_suffix(".json")
+        return Part.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def write_amendment(self, part: Part) -> None:
+        write_whole(self._examples(part).with_suffix(".json"), part.model_dump_json())
+
     def write_examples(self, part: Part, examples: Tensor) -> None:
         write_whole(self._examples(part), save({"images": examples.cpu().contiguous()}))
 
@@ -148,4 +158,5 @@ class Journal:
         return self.folder / UNFINISHED / f"{start:09d}.json"
 
     def _examples(self, part: Part) -> Path:
-        return self.folder / UNFINISHED / f"{part.start:09d}-{part.stop}.safetensors"
+        version = f"-{digest(repr(part.opinions).encode())}" if part.opinions else ""
+        return self.folder / UNFINISHED / f"{part.start:09d}-{part.stop}{version}.safetensors"

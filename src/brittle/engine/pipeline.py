@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from brittle.engine import findings, records
+from brittle.engine.audit import Auditor, Save, about_audit
 from brittle.engine.estimate import Estimate
 from brittle.engine.examples import gather_examples
 from brittle.engine.job import Clean, Job
@@ -33,8 +34,7 @@ class Stages:
     kind: Kind
     # Each adds to the summed-up run: findings, a control, pictures.
     after: Sequence[Callable[[Job, Run], None]]
-    # Writes files for a batch's attacked images, from their positions, records and best examples.
-    save: Callable[[Job, Clean, list[int], list[ImageRecord], Tensor], None] | None = None
+    save: Save | None = None
     resumes: bool = False
 
 
@@ -166,6 +166,10 @@ def _sum_up(
 ) -> Run:
     before = records.cost_so_far(job)
     (job.folder / RESULT).unlink(missing_ok=True)  # an earlier stop's, whose files now change
+    audit = None
+    if auditor := Auditor.of(job, journal, stages.save):
+        parts, audit, adopted = auditor.review(parts)
+        job = replace(job, findings=[*job.findings, *about_audit(audit)], adopted=adopted)
     if job.config.keep_examples:
         gather_examples(journal, parts, job.at_once)
     done = {i: image for p in parts for i, image in zip(p.positions, p.images, strict=True)}
@@ -174,7 +178,7 @@ def _sum_up(
         stopped = Stopped(total=len(job), digest=job.samples.digest(), resumes=stages.resumes)
         job = job.only(positions)
     run = records.of_run(job, stages.kind, [done[position] for position in positions])
-    run.stopped = stopped
+    run.stopped, run.audit = stopped, audit
     troubles = sum((Counter(part.troubles) for part in parts), Counter[str]())
     run.findings += findings.about_troubles(run, troubles)
     for stage in stages.after:

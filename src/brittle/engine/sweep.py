@@ -1,7 +1,8 @@
 """One attack over one batch of images and all budgets, with every claim verified."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from brittle.attacks.oracle import Best, Oracle, Rows
 from brittle.engine.job import Clean, Job
 from brittle.engine.verifier import Judgement, verify
 from brittle.errors import BrittleError
+from brittle.runs.curves import largest_below
 from brittle.runs.schema import Example, Outcome
 
 # When the verifier turns an example down, the attack runs again with these cushions.
@@ -80,12 +82,22 @@ class Sweep:
                 self._attempt(scout or attack, todo.at(eps))
         # The full attack starts just under where the scout got through, and walks down for as
         # long as it wins. So each image pays for one failure, not for one at every budget.
-        todo = everyone
-        while scout and len(todo):
-            below = torch.searchsorted(rising, self.best.distance[todo.image]) - 1
-            if todo := todo[below >= 0].at(rising[below[below >= 0]]):
-                self._attempt(attack, todo)
+        if scout:
+            below = partial(largest_below, budgets)
+            self.walk_down(rising.new_tensor([*map(below, self.best.distance.tolist())]), below)
+
+    def at(self, eps: Tensor) -> "Sweep":
+        """Attack each image once, at a budget of its own."""
+        self._attempt(self.attack, self.clean.rows.at(eps))
+        return self
+
+    def walk_down(self, eps: Tensor, below: Callable[[float], float]) -> None:
+        """From each image's own budget, on to that `below` each success, until it fails."""
+        todo = self.clean.rows.at(eps)
+        while len(todo := todo[todo.eps > 0]):
+            self._attempt(self.attack, todo)
             todo = todo[self.best.distance[todo.image] <= todo.eps]
+            todo = todo.at(eps.new_tensor([*map(below, self.best.distance[todo.image].tolist())]))
 
     def afresh(self, eps: float) -> tuple[Tensor, Judgement]:
         """Attack every image at `eps`, whatever smaller budgets have done."""

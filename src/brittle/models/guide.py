@@ -22,6 +22,11 @@ class Guide(Scorer):
     has_gradient = False
     activations: frozenset[str] = frozenset()  # the kinds that it can blur
 
+    @property
+    def has_only_ramps(self) -> bool:
+        """Whether its activations can be seen, and are all like ReLU in never saturating."""
+        return self.activations == {"ramp"}
+
     def gradient(
         self, x: Tensor, loss: SliceLoss, blur: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:

@@ -92,7 +92,7 @@ class Trial:
 class Inside(NamedTuple):
     """What a look inside a model offers for a second opinion."""
 
-    guides: tuple[Guide, ...] = ()  # class scores from before its post-processing
+    guides: tuple[tuple[str, Guide], ...] = ()  # each after what a finding calls it
     makes_choices: bool = False  # it ranks or compares values, so its scores may jump
 
 

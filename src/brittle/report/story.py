@@ -71,6 +71,15 @@ def stopped_line(run: Run) -> str | None:
     )
 
 
+def audit_line(run: Run) -> str | None:
+    if not run.audit or not run.audit.checked:
+        return None
+    return (
+        f"Second opinion: {run.audit.checked} of the images that had held were put to other means, "
+        f"and {run.audit.fell or 'none'} fell."
+    )
+
+
 def units(run: Run) -> str:
     meaning = run.wording.meaning
     if not run.settings.eps_is_budget:

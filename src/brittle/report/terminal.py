@@ -62,7 +62,7 @@ def _curve(run: Run) -> Iterator[RenderableType]:
     if run.summary and run.summary.median_distance is not None:
         area = "" if run.summary.area is None else f" Area under the curve: {run.summary.area:.4g}."
         yield text(f"Median distance: {run.wording.long(run.summary.median_distance)}.{area}")
-    for line in filter(None, [story.files_line(run), *run.notes]):
+    for line in filter(None, [story.audit_line(run), story.files_line(run), *run.notes]):
         yield text(line)
     yield text(story.units(run), "dim")
     if stopped := story.stopped_line(run):

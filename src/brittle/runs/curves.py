@@ -23,6 +23,11 @@ def at_most(eps: float) -> float:
     return eps * (1 + 2e-7)
 
 
+def largest_below(budgets: Sequence[float], distance: float) -> float:
+    """The largest budget that an image at `distance` survives, or else 0."""
+    return max((eps for eps in budgets if at_most(eps) < distance), default=0.0)
+
+
 class Tally:
     """The verdicts of some of a run's attacks: by default, all that are in its worst case."""
 

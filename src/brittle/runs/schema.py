@@ -161,6 +161,17 @@ class Summary(BaseModel):
     area: float | None  # under the curve; null if it never reaches zero
 
 
+class Audit(BaseModel):
+    """The second opinion on images that `auto` had left standing."""
+
+    checked: int
+    fell: int
+    # If any fell: what broke them, how many survivors then met that, and how many of those fell.
+    means: list[str] = []
+    survivors: int = 0
+    fell_in_all: int = 0
+
+
 class Provenance(BaseModel):
     command: str = ""
     finished: str
@@ -196,6 +207,7 @@ class Run(BaseModel):
     data: DataInfo
     provenance: Provenance
     series: list[Series]
+    audit: Audit | None = None  # null where none was sought
     control: Series | None = None
     repeats: int = 1  # records per image: a patch is placed on each several times
     stopped: Stopped | None = None

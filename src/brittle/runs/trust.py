@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from brittle.errors import unknown
 from brittle.runs.schema import AttackInfo, Finding, Run
 
-HARMLESS = ("reject-class",)  # the only findings that cannot mean that accuracy is too high
+HARMLESS = ("reject-class", "near-miss")  # the only findings that put no accuracy in doubt
 # Reasons why a sound run may still not pass, each with its remedy.
 _SHORTFALLS = {
     "weak-attack": "The attack was not auto at standard effort or above. Use the defaults.",
@@ -24,6 +24,7 @@ _NAMES = (
     *_SHORTFALLS, *HARMLESS, "masked-gradients", "gradient-error", "random-model",
     "batch-dependent", "multi-label", "normalisation", "near-chance", "collapse", "units",
     "not-finite", "no-better-than-noise", "unbreakable", "invalid-examples", "unconfirmed",
+    "second-opinion",
 )  # fmt: skip
 
 Names = str | Iterable[str] | None

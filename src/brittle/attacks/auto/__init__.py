@@ -1,12 +1,14 @@
 """The default attack: race the wrong classes, and spend passes where a verdict can change."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
+from brittle.attacks.auto.dash import dash
 from brittle.attacks.auto.race import Race
-from brittle.attacks.auto.rounds import COURSES
+from brittle.attacks.auto.rounds import COURSES, Course, Round
 from brittle.attacks.base import Attack, MinimalAttack
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.square import Square
@@ -46,15 +48,24 @@ class Auto(MinimalAttack):
     def scout(self) -> Attack:
         return _Opening()
 
+    @property
+    def course(self) -> Course:
+        return COURSES[self.effort]
+
     def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
-        race = self._race(oracle, rows, moving=False)
-        doubtful = (race.roughness > 0.5) & ~oracle.broken(rows)
+        race = self._play(Race(oracle, rows), self.course.at_budget)
+        doubtful = (race.terrain.roughness > 0.5) & ~oracle.broken(rows)
         self._square(oracle, rows[doubtful], (rows.eps / race.estimate.amin(1))[doubtful])
         return race.outcome()
 
     def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
-        race = self._race(oracle, rows, moving=True)
-        rows = rows[(race.roughness > 0.5) & ~oracle.broken(rows)]
+        negligible = oracle.threat.negligible(rows.origin.shape[1]) * self.course.skips_negligible
+        x, radius = dash(oracle, rows, negligible)
+        matters = oracle.best.distance[rows.image] >= negligible
+        if not len(rows := rows[matters]):
+            return
+        race = self._play(Race(oracle, rows, (x[matters], radius[matters])), self.course.minimal)
+        rows = rows[(race.terrain.roughness > 0.5) & ~oracle.broken(rows)]
         diameter = oracle.threat.diameter(rows.origin.shape[1])
         for cut in _SQUARE_CUTS:
             todo = rows
@@ -66,30 +77,31 @@ class Auto(MinimalAttack):
                 todo = todo[oracle.best.distance[todo.image] < best]
             rows = rows[oracle.fell_to_scores[rows.image]]
 
-    def _race(self, oracle: Oracle[Ball], rows: Rows, *, moving: bool) -> Race:
-        course = COURSES[self.effort]
-        race = Race(oracle, rows, moving=moving)
-        race.roughness.clamp_(min=course.least_roughness)
-        race.spread(course.rivals)
-        rounds = course.minimal if moving else course.at_budget
-        for number, round_ in enumerate(rounds):
-            if round_.for_any_model or oracle.guide.activations != {"ramp"}:
-                race.play(number, round_)
+    def _play(self, race: Race, rounds: Sequence[Round]) -> Race:
+        race.terrain = race.terrain.at_least(self.course.least_roughness)
+        race.spread(self.course.rivals)
+        played = Counter[str]()  # by name, so that leaving a round out changes no other's dice
+        for round_ in rounds:
+            played[round_.name] += 1
+            if not (round_.saturating_only and race.oracle.guide.has_only_ramps):
+                race.play(round_, f"{round_.name} {played[round_.name]}")
         return race
 
     def _square(self, oracle: Oracle[Ball], rows: Rows, progress: Tensor) -> None:
         """Run Square for as long as it keeps up with the gradients' `progress` (1 is success)."""
         square = Square()
-        if not len(rows) or oracle.threat.name not in square.norms:
+        if not len(rows) or oracle.threat.name not in square.norms or not self.course.square_gates:
             return
         deficit = -rows.goal.lead(oracle.clean_logits[rows.image])
         # Without blurring, gradients on a rough model are no yardstick.
         to_match = progress * bool(oracle.guide.activations)
         state, done = square.begin(oracle, rows), 0
-        for queries, share in COURSES[self.effort].square_gates:
-            state, done = square.walk(oracle, state, range(done, queries)), queries
+        for gate in self.course.square_gates:
+            state, done = square.walk(oracle, state, range(done, gate.queries)), gate.queries
             gained = 1 + state.value / deficit[state.slot]
-            state = state[gained > torch.clamp_min(share * to_match[state.slot], queries / 3000)]
+            state = state[
+                gained > (gate.of_gradients * to_match[state.slot]).clamp_min(gate.of_way)
+            ]
         oracle.fell_to_scores[rows.image] |= oracle.broken(rows)
 
 
@@ -98,4 +110,4 @@ class _Opening(Attack):
     name = "auto"
 
     def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
-        return Race(oracle, rows, moving=False).outcome()
+        return Race(oracle, rows).outcome()

@@ -7,24 +7,40 @@ from torch import Tensor
 
 from brittle.attacks.oracle import Answer, Moving, Oracle, Rows
 from brittle.goals import margin, rounded_margin
+from brittle.randomness import fork
+from brittle.rows import Rowwise
 from brittle.threats import Ball
 from brittle.threats.norms.ball import unit_length
 
+# A following climb lengthens its step while more than this share of the promised gain comes true.
+_KEPT_PROMISE = 0.45
+_LEAST_PACE_CHANGE, _MOST_PACE_CHANGE = 0.5, 1.35
+# What a climb has still to gain was seldom over 4 times its headroom, on any model measured.
+_HEADROOMS = 5.0
+_FULL_PACE = 4.0  # reaches the far side of any ball
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Schedule:
     """The pace falls geometrically; the blur fades out, so the last steps see the true slope.
 
     With `stretch`, the early steps may go that much beyond the radius. They can then find a
     cliff that lies outside it, and follow the cliff in.
+
+    If it `follows`, each row sets its own pace by how well the gradient predicts, down to
+    `last_pace`, and gives up once the goal is out of reach.
     """
 
     steps: int
-    first_pace: float = 4.0
-    last_pace: float = 0.2
-    blur: float = 1.0
+    first_pace: float = _FULL_PACE
+    last_pace: float = 0.1
+    blur: float = 0.0
     blurred_share: float = 0.6
     stretch: float = 0.0
+    noise: float = 0.0  # in radii: gradients are taken that far away, to see across jumps
+    momentum: float = 0.0  # where the norm's own is not higher
+    follows: bool = False
+    precision: float = 0.0  # without a budget, the share of the distance not worth following for
 
     def pace(self, step: int) -> float:
         done = step / max(1, self.steps - 2)
@@ -35,12 +51,27 @@ class Schedule:
 
 
 @dataclass
+class Reached(Rowwise):
+    estimate: Tensor  # the distance at which this row would succeed, judging by its best point
+    summit: Tensor  # that point
+    x: Tensor  # where it ended
+    radius: Tensor
+
+
+@dataclass
 class Climb(Moving):
     radius: Tensor
     haze: Tensor  # the row's blur at full strength
     deficit: Tensor  # how far behind the margin is on the clean image
-    estimate: Tensor  # the distance at which this row would succeed, judging by its best point
-    summit: Tensor  # that point
+    estimate: Tensor
+    summit: Tensor
+    pace: Tensor
+    promise: Tensor  # the gain that the gradient predicted for the last step
+    expected: Tensor  # the margin that it predicted
+
+    @property
+    def reached(self) -> Reached:
+        return Reached(self.estimate, self.summit, self.x, self.radius)
 
 
 def climb(
@@ -52,34 +83,71 @@ def climb(
     schedule: Schedule,
     *,
     moving: bool,
-) -> Climb:
-    """Climb from `x`, and return the rows that are not yet broken within `rows.eps`.
+) -> Reached:
+    """Climb from `x`. A row ends early once its image is broken within `rows.eps`.
 
     With `moving`, each step also moves the radius to where the margin should just be met.
     """
-    threat = oracle.threat
     deficit = -margin(oracle.clean_logits[rows.image], rows.goal).to(x.dtype)
-    unknown = torch.full_like(radius, torch.inf)
-    state = Climb(rows, rows.slots(), x, torch.zeros_like(x), radius, haze, deficit, unknown, x)
-    for step in range(schedule.steps):
+    unknown, pace = (torch.full_like(radius, v) for v in (torch.inf, schedule.first_pace))
+    still = torch.zeros_like(x)
+    state = Climb(
+        rows, rows.slots(), x, still, radius, haze, deficit, unknown, x, pace, unknown, unknown
+    )
+    reached = state.reached[state.slot]
+    for step in range(schedule.steps - 1):
         if not len(state.rows):
-            break
-        if step == schedule.steps - 1:
-            _note(oracle, state, oracle.score(state.rows, state.x, margin), moving)
-            break
-        blur = schedule.blur * schedule.fade(step)
-        blurs = state.haze * blur if blur else None
-        answer = oracle.ask(state.rows, state.x, rounded_margin, blurs)
-        if not schedule.stretch * schedule.fade(step):
-            _note(oracle, state, answer.value, moving)
-            if moving:
-                state.radius = next_radius(oracle, state.rows, state.x, state.radius, answer)
-        reach = state.radius * (1 + schedule.stretch * schedule.fade(step + 1))
-        state.velocity = unit_length(answer.gradient).add_(state.velocity, alpha=threat.momentum)
-        pace = schedule.pace(step)
-        state.x = threat.advance(state.rows.origin, state.x, state.velocity, reach, pace)
+            return reached
+        is_hopeless = _step(oracle, state, schedule, step, moving)
+        if is_hopeless is not None and is_hopeless.any():
+            reached[state.slot[is_hopeless]] = state.reached[is_hopeless]
+            state = state[~is_hopeless]
         state = oracle.drop_broken(state)
-    return state
+    if len(state.rows):
+        _note(oracle, state, oracle.score(state.rows, state.x, margin), moving)
+        reached[state.slot] = state.reached
+    return reached
+
+
+def _step(
+    oracle: Oracle[Ball], state: Climb, schedule: Schedule, step: int, moving: bool
+) -> Tensor | None:
+    """Returns which rows a following climb should give up."""
+    threat, origin, x, radius = oracle.threat, state.rows.origin, state.x, state.radius
+    blur = schedule.blur * schedule.fade(step)
+    haze = state.haze * blur if blur else None
+    if schedule.noise:
+        nearby = threat.random(x, schedule.noise * radius, fork(state.rows.key, "noise", step))
+        answer = oracle.ask(state.rows, nearby, rounded_margin, haze)
+        answer = answer._replace(value=oracle.score(state.rows, x, margin))
+    else:
+        answer = oracle.ask(state.rows, x, rounded_margin, haze)
+    if not schedule.stretch * schedule.fade(step):
+        _note(oracle, state, answer.value, moving)
+        if moving:
+            state.radius = next_radius(oracle, state.rows, x, radius, answer)
+    reach = state.radius * (1 + schedule.stretch * schedule.fade(step + 1))
+    momentum = max(schedule.momentum, threat.momentum)
+    state.velocity = unit_length(answer.gradient).add_(state.velocity, alpha=momentum)
+    if not schedule.follows:
+        state.x = threat.advance(origin, x, state.velocity, reach, schedule.pace(step))
+        return None
+
+    if step:
+        kept = (1 + (answer.value - state.expected) / state.promise).nan_to_num(0.0)
+        change = (2 * (kept - _KEPT_PROMISE)).exp().clamp(_LEAST_PACE_CHANGE, _MOST_PACE_CHANGE)
+        state.pace = (state.pace * change).clamp(schedule.last_pace, _FULL_PACE)
+    state.x = threat.advance(origin, x, state.velocity, reach, state.pace)
+    gain = (answer.gradient * (state.x - x)).sum(1)
+    state.expected, state.promise = answer.value + gain, gain.abs()
+    # The headroom: what the best point of the ball would gain if the model were linear from here.
+    corner = threat.advance(origin, origin, answer.gradient, radius, _FULL_PACE)
+    headroom = (answer.gradient * (corner - x)).sum(1).clamp_min(0)
+    hope = answer.value + _HEADROOMS * headroom
+    if not moving:
+        return hope < 0
+    worthwhile = (1 - schedule.precision) * oracle.best.distance[state.rows.image]
+    return hope + (worthwhile - radius) * threat.price(origin, x, answer.gradient) < 0
 
 
 def _note(oracle: Oracle[Ball], state: Climb, value: Tensor, moving: bool) -> None:

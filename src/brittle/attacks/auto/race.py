@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from brittle.attacks.auto.climb import Schedule, climb
-from brittle.attacks.auto.rounds import Round, Start
+from brittle.attacks.auto.rounds import ANY_CHANCE, SCREEN, Round, Start
+from brittle.attacks.auto.terrain import Terrain
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import log_odds
 from brittle.randomness import fork, uniform
@@ -16,41 +17,39 @@ from brittle.threats.norms.ball import unit_length
 
 # Rows that climb together. It bounds memory when an image has many rivals.
 _BATCHES_PER_GROUP = 2
-_OPENING = Round("summit", Schedule(2, 1, 1, blur=0.5), 0, 0)
+_OPENING = Round("opening", "summit", Schedule(steps=2, first_pace=1, blur=0.5), ANY_CHANCE)
+# An image is unsettled for this many fresh starts after one has cut its distance by this share.
+_PATIENCE, _REAL_CUT = 3, 0.005
+_LANES_WHILE_UNBROKEN = 3
+_SHAKEN_SHARE, _BLOCKS_ACROSS = 0.3, 4
 
 
 class Race:
     """One row of `rows` per image, and one column of `estimate` per lane (rival) of each.
 
-    At a budget the radius is ε. With `moving` it follows each image's best distance down.
+    At a budget the radius is ε. Without one it follows each image's best distance down.
     """
 
-    def __init__(self, oracle: Oracle[Ball], rows: Rows, *, moving: bool) -> None:
-        """Take a few steps on each image as a whole, and learn how the model behaves there."""
-        self.oracle, self.rows, self.moving = oracle, rows, moving
-        threat = oracle.threat
-        first = oracle.opening(rows)
-        self.reach = rows.eps
-        if self.moving:
-            timid = threat.diameter(rows.origin.shape[1]) / 64  # where the gradient is dead
-            linear = oracle.linear_distance(rows).nan_to_num(posinf=timid)
-            self.reach = threat.usable(linear, rows.origin.shape[1])
-        x = threat.advance(rows.origin, rows.origin, first.gradient, self.reach, 4)
-        if self.moving:
-            self._find_any_example(x)
-            x = torch.where(self._found()[:, None], oracle.best.x[rows.image], x)
+    def __init__(
+        self, oracle: Oracle[Ball], rows: Rows, dashed: tuple[Tensor, Tensor] | None = None
+    ) -> None:
+        """Take a few steps on each image as a whole, and learn how the model behaves there.
+
+        Without a budget, `dashed` holds the point and the radius that `dash` has come to.
+        """
+        self.oracle, self.rows, self.moving = oracle, rows, dashed is not None
+        threat, first = oracle.threat, oracle.opening(rows)
+        x, self.reach = dashed or (
+            threat.advance(rows.origin, rows.origin, first.gradient, rows.eps, 4),
+            rows.eps,
+        )
         second = oracle.ask(rows, x, log_odds)
-        delta = x - rows.origin
-        largest_change = delta.abs().amax(1) / threat.span
-        self.haze = 0.1 + torch.where(largest_change > 0, largest_change, 0.5)
-        self.roughness = _roughness(
-            agreement=(unit_length(first.gradient) * unit_length(second.gradient)).sum(1),
-            delivered=(second.value - first.value) / (first.gradient * delta).sum(1),
-            largest_change=largest_change,
+        self.terrain = Terrain.between(
+            first, second, x - rows.origin, threat.span, only_ramps=oracle.guide.has_only_ramps
         )
         self._seen = second.logits
-        # Sparse changes have many more local optima, so they get fresh starts unasked.
-        self._patience = torch.full_like(rows.image, 3 if threat.order < 2 else 0)
+        # Sparse changes and cliffs make many local optima, so they get fresh starts unasked.
+        self._patience = (self.terrain.may_hide_cliffs | (threat.order < 2)) * (_PATIENCE - 1)
         self.estimate, self.summit = self.radius()[:, None].clone(), x[:, None].clone()
         self.rival: Tensor | None = None
         self._is_sharp = torch.zeros_like(self.estimate, dtype=torch.bool)
@@ -58,7 +57,7 @@ class Race:
             self.estimate.fill_(torch.inf)
             way = unit_length(second.gradient) + threat.momentum * unit_length(first.gradient)
             self.summit[:, 0] = threat.advance(rows.origin, x, way, rows.eps, 2)
-            self._run(self._alive()[:, None], _OPENING, "opening")
+            self._run(self._alive()[:, None], _OPENING, _OPENING.name)
 
     def spread(self, rivals: int) -> None:
         """Give each image a lane for each of the wrong classes that stand the best chance."""
@@ -74,26 +73,20 @@ class Race:
         self.summit = self.summit.repeat(1, self.rival.shape[1], 1)
         self._is_sharp = self._is_sharp.repeat(1, self.rival.shape[1])
 
-    def play(self, number: int, round_: Round) -> None:
-        limit = round_.smooth + (round_.rough - round_.smooth) * self.roughness
-        enters = self.estimate / self.radius()[:, None] - 1 < limit[:, None]
-        place = self.estimate.argsort(dim=1, stable=True).argsort(dim=1)
-        enters |= (place < round_.seeded) & (self.roughness[:, None] > 0.5)
-        if self.moving:
-            enters |= (place < 3) & ~self._found()[:, None]
-        enters &= self._alive()[:, None] & (place < round_.most)
-        if round_.unsettled_only:
-            enters &= (self._patience > 0)[:, None]
+    def play(self, round_: Round, salt: str) -> None:
+        enters = self._entrants(round_)
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
             longer = replace(round_.schedule, steps=2 * round_.schedule.steps)
             round_ = replace(round_, schedule=longer)
-        if number == 0 and self.rival is not None:  # a measurement replaces the assumption
-            self.estimate.masked_fill_(enters, torch.inf)
+        if round_.name == SCREEN.name and self.rival is not None:
+            self.estimate.masked_fill_(enters, torch.inf)  # a measurement replaces the assumption
         before = self.radius()
-        self._run(enters, round_, number)
-        if round_.schedule.steps > 10 and round_.start != "summit":
-            cut = (self.radius() < 0.985 * before) | ~self._found()
-            self._patience = torch.where(cut, 3, self._patience - 1)
+        self._run(enters, round_, salt)
+        if round_.start != "summit" and round_.name != SCREEN.name:
+            cut = (self.radius() < (1 - _REAL_CUT) * before) | ~self._found()
+            self._patience = torch.where(
+                cut, _PATIENCE, self._patience - int(round_.unsettled_only)
+            )
 
     def outcome(self) -> Tensor:
         slots = self.rows.slots()
@@ -112,21 +105,25 @@ class Race:
         can_shrink = (self.oracle.threat.just_under(self.radius()) > 0) | ~self._found()
         return can_shrink & ~self.oracle.broken(self.rows)
 
-    def _find_any_example(self, x: Tensor) -> None:
-        """Grow the radius until each image breaks; flat models may take several tries."""
-        haze = 0.1 + (x - self.rows.origin).abs().amax(1) / self.oracle.threat.span
-        todo = self.rows.slots()
-        for steps, blur in ((5, 0.3), (10, 1), (20, 3)):
-            schedule = Schedule(steps, 4, 1, blur, blurred_share=1)
-            state = climb(
-                self.oracle, self.rows[todo], x, self.reach[todo], haze[todo], schedule, moving=True
-            )
-            todo = todo[state.slot]
-            self.reach[todo] = state.radius
-            lost = ~self._found()[todo]
-            todo, x = todo[lost], state.x[lost]
+    def _entrants(self, round_: Round) -> Tensor:
+        (smooth, rough), terrain = round_.gap, self.terrain
+        roughness = terrain.cliffs if round_.seeks_cliffs else terrain.roughness
+        limit = smooth * (rough / smooth) ** roughness
+        enters: Tensor = self.estimate / self.radius()[:, None] - 1 < limit[:, None]
+        place = self.estimate.argsort(dim=1, stable=True).argsort(dim=1)
+        enters |= (place < round_.seeded) & terrain.may_hide_cliffs[:, None]
+        if self.moving:
+            enters |= (place < _LANES_WHILE_UNBROKEN) & ~self._found()[:, None]
+        enters &= (round_.places.start <= place) & (place < round_.places.stop)
+        if round_.cliffs_only:
+            enters &= terrain.may_hide_cliffs[:, None]
+        if round_.uneven_only:
+            enters &= (terrain.roughness > terrain.cliffs + 0.25)[:, None]
+        if round_.unsettled_only:
+            enters &= (self._patience > 0)[:, None]
+        return enters & self._alive()[:, None]
 
-    def _run(self, enters: Tensor, round_: Round, salt: int | str) -> None:
+    def _run(self, enters: Tensor, round_: Round, salt: str) -> None:
         # An image's lanes stay in one group, so its result does not depend on its neighbours.
         group_size = _BATCHES_PER_GROUP * self.oracle.guide.batches.size
         entries = enters[..., None].expand(-1, -1, round_.copies).nonzero()
@@ -135,11 +132,9 @@ class Race:
             image, lane, copy = part.unbind(1)
             self._climb(image, lane, copy, round_, salt)
 
-    def _climb(
-        self, image: Tensor, lane: Tensor, copy: Tensor, round_: Round, salt: int | str
-    ) -> None:
+    def _climb(self, image: Tensor, lane: Tensor, copy: Tensor, round_: Round, salt: str) -> None:
         threat, schedule = self.oracle.threat, round_.schedule
-        rows, radius, haze = self.rows[image], self.radius()[image], self.haze[image]
+        rows, radius, haze = self.rows[image], self.radius()[image], self.terrain.haze[image]
         rows = replace(rows, key=fork(rows.key, salt, lane, copy))
         if self.rival is not None:
             rows = replace(rows, goal=rows.goal.towards(self.rival[image, lane]))
@@ -149,7 +144,6 @@ class Race:
             haze = torch.where(self._is_sharp[image, lane], haze / 8, haze)
         x = self._start(round_.start, rows, radius, self.summit[image, lane])
         state = climb(self.oracle, rows, x, radius, haze, schedule, moving=self.moving)
-        image, lane, copy = image[state.slot], lane[state.slot], copy[state.slot]
         for number in range(round_.copies):
             better = (copy == number) & (state.estimate < self.estimate[image, lane])
             place = image[better], lane[better]
@@ -169,24 +163,12 @@ class Race:
         if start in ("dark", "bright"):
             way = torch.full_like(summit, -1.0 if start == "dark" else 1.0)
             return threat.advance(rows.origin, rows.origin, way, radius, 1)
-        dice = uniform(fork(rows.key, start), channels * 16).view(-1, channels, 4, 4)
+        dice = uniform(fork(rows.key, start), channels * _BLOCKS_ACROSS**2)
+        dice = dice.view(-1, channels, _BLOCKS_ACROSS, _BLOCKS_ACROSS)
         blocks = F.interpolate(dice, size).flatten(1).to(summit)
         if start == "blocks":
             return threat.advance(rows.origin, rows.origin, (blocks - 0.5).sign(), radius, 1)
-        shaken = torch.where(blocks < 0.3, threat.random(rows.origin, radius, rows.key), summit)
+        shaken = torch.where(
+            blocks < _SHAKEN_SHARE, threat.random(rows.origin, radius, rows.key), summit
+        )
         return threat.project(rows.origin, shaken, radius)
-
-
-def _roughness(agreement: Tensor, delivered: Tensor, largest_change: Tensor) -> Tensor:
-    """From 0 where the model is linear across the budget to 1 where nothing can be assumed.
-
-    `agreement` is the cosine between the gradients at both ends of the first step, `delivered`
-    the share of its predicted gain that came true, and `largest_change` how far it moved any
-    one value, since units that are off at both ends can still lie within such a move's reach.
-    """
-    signs_of_trouble = [
-        (0.85 - agreement) / 0.4,
-        (0.7 - delivered) / 0.4,
-        (largest_change - 0.1) / 0.15,
-    ]
-    return torch.stack(signs_of_trouble).nan_to_num(1.0).amax(0).clamp(0, 1).to(agreement.dtype)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from brittle.models.guide import Guide, SliceLoss
+from brittle.models.torch.choices import SoftChoices
 from brittle.models.torch.quantised import FloatTwin
 from brittle.models.torch.surrogate import Repair, Surrogate
 
@@ -22,6 +23,7 @@ class Feed:
     channels_last: bool = False
     autocast: torch.dtype | None = None
     twin: FloatTwin | None = None  # for a quantised module
+    choices: SoftChoices | None = None  # for one that switches units by comparing them
 
     def __call__(self, images: Tensor) -> Any:
         images = (images if self.differentiable else images.detach()).to(self.dtype)
@@ -29,7 +31,7 @@ class Feed:
         with torch.autocast(images.device.type, self.autocast) if self.autocast else nullcontext():
             # Always a copy: some models normalise their input in place.
             images = images.clone(memory_format=layout)
-            with self.twin or nullcontext():
+            with self.twin or nullcontext(), self.choices or nullcontext():
                 return self.module(images)
 
 

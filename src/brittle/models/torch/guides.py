@@ -15,6 +15,7 @@ from brittle.models.outputs import Reading
 from brittle.models.preflight import Examined, Inside, Trial, agree, jitter
 from brittle.models.scorer import Batches, Scorer
 from brittle.models.torch.autograd import Autograd, Feed
+from brittle.models.torch.choices import SoftChoices
 from brittle.models.torch.inner import Tap, is_output, listen, taps
 from brittle.models.torch.surrogate import Activations, Repair, Surrogate
 from brittle.models.torch.tuning import Pair, tuned_copy
@@ -31,6 +32,8 @@ _REPAIRS: dict[Repair, str] = {
 }
 _QUANTISED = "Gradients came from its quantised weights in floating point"
 _TAPPED = "Class scores from inside it served as the guide"
+_INNER_SCORES = "class scores from inside the model"
+_SOFT_CHOICES = "slopes across the jumps inside the model"
 _ESTIMATED = "Gradients were estimated from its scores, which is slow and weaker"
 
 
@@ -73,16 +76,22 @@ def with_guides(
 
 
 def _inside(examined: Examined, best: _Tried) -> Inside:
-    """The inner scores that `best` does not follow already."""
+    """The inner scores that `best` does not follow already, and slopes for the model's jumps."""
     if not best.has_gradient:
         return Inside()
     repair: Repair = "bridge" if best.repair == "bridge" else "switched-on"
     try:
         found, makes_choices = _taps(examined, best.feed, repair, only_new=True)
-        tried = [_try(examined, best.feed, repair, tap) for tap in found if tap != best.tap]
+        others = (tap for tap in found if tap != best.tap)
+        tried = [(_INNER_SCORES, _try(examined, best.feed, repair, tap)) for tap in others]
+        if makes_choices:
+            choices = SoftChoices()
+            softened = _try(examined, replace(best.feed, choices=choices), repair, best.tap)
+            tried += [(_SOFT_CHOICES, softened)] if choices.has_softened else []
     except Exception:  # the model may not bear being listened to, and need not
         return Inside()
-    guides = [replace(t.guide, batches=examined.guide.batches) for t in tried if t.has_gradient]
+    batches = examined.guide.batches
+    guides = [(name, replace(t.guide, batches=batches)) for name, t in tried if t.has_gradient]
     return Inside(tuple(guides), makes_choices)
 
 

@@ -11,6 +11,8 @@ from brittle.budgets import check_budgets, even_budgets
 from brittle.runs.wording import Wording, norm_wording
 from brittle.threats.base import Threat
 
+Pace = float | Tensor  # for all rows, or for each
+
 
 def rescaled(gradient: Tensor) -> Tensor:
     """Each row with its largest entry at 1, so that no later square or sum over- or underflows."""
@@ -80,7 +82,7 @@ class Ball(Threat):
         """A random start. In many dimensions, nearly all of a ball lies at its surface."""
         return self.random(origin, eps, keys)
 
-    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: float) -> Tensor:
+    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: Pace) -> Tensor:
         """One projected step of a search along `way`; at `pace` 1 it is as long as the budget."""
         return self.project(origin, self.stride(x, self.movable(x, way), pace * eps), eps)
 
@@ -110,6 +112,10 @@ class Ball(Threat):
     def usable(self, radius: Tensor, values: int) -> Tensor:
         """The nearest radius that lets something change, and that the box has room for."""
         return radius.clamp(1e-7 * self.span, self.diameter(values))
+
+    def negligible(self, values: int) -> float:
+        """A distance too small for an 8-bit file to hold, and so not worth knowing exactly."""
+        return 0.0
 
     def just_under(self, distance: Tensor) -> Tensor:
         """The largest budget that would be a worthwhile improvement on `distance`."""

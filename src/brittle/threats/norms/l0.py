@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from brittle.randomness import signs, uniform
-from brittle.threats.norms.ball import Ball
+from brittle.threats.norms.ball import Ball, Pace
 
 
 def strongest(scores: Tensor, count: Tensor) -> Tensor:
@@ -35,11 +35,12 @@ class L0(Ball):
         saved = (x - origin).square() - (x - inside).square()
         return torch.where(strongest(saved, eps), inside, origin)
 
-    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: float) -> Tensor:
+    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: Pace) -> Tensor:
         """Change the values that promise most. Those changed already keep their place unless
         clearly outbid, and the lower the pace, the more clearly."""
         wall = self.wall(origin, way)
-        worth = way * (wall - origin) * (1 + (x - origin).sign().abs_() * (0.05 / pace))
+        loyalty = (0.05 / pace * torch.ones_like(eps))[:, None]
+        worth = way * (wall - origin) * (1 + (x - origin).sign().abs_() * loyalty)
         return torch.where(strongest(worth, eps), wall, origin)
 
     def usable(self, radius: Tensor, values: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from brittle.randomness import signs, uniform
-from brittle.threats.norms.ball import Ball, bisect, unit_length
+from brittle.threats.norms.ball import Ball, Pace, bisect, unit_length
 
 
 class L1(Ball):
@@ -41,7 +41,7 @@ class L1(Ball):
         way = delta.sign() * (eps > 0)[:, None]  # at zero, rounding would leave a trace
         return self.clip(torch.addcmul(origin, moved, way))
 
-    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: float) -> Tensor:
+    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: Pace) -> Tensor:
         # The steepest step moves a few values at a time. A dense one lets the projection choose,
         # and its length is that of ε spent on values that each cross the whole range.
         length = pace * (eps * self.span).sqrt()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from brittle.randomness import signs, uniform
-from brittle.threats.norms.ball import Ball
+from brittle.threats.norms.ball import Ball, Pace
 
 
 class Linf(Ball):
@@ -24,7 +24,7 @@ class Linf(Ball):
         reach = eps[:, None]
         return x.clamp(origin - reach, origin + reach).clamp_(self.low, self.high)
 
-    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: float) -> Tensor:
+    def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: Pace) -> Tensor:
         # Values at the box take nothing from the others' step here, so masking them is wasted.
         return self.project(origin, self.stride(x, way, pace * eps), eps)
 
@@ -33,6 +33,9 @@ class Linf(Ball):
 
     def random_inside(self, origin: Tensor, eps: Tensor, keys: Tensor) -> Tensor:
         return self.clip(origin + eps[:, None] * (2 * uniform(keys, origin.shape[1]) - 1))
+
+    def negligible(self, values: int) -> float:
+        return self.span / 255
 
     def eight_bit_budget(self, eps: Tensor) -> Tensor:
         level = self.span / 255

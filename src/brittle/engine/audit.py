@@ -1,0 +1,196 @@
+"""A second opinion on `auto`: other means on its first few survivors, and on all if they break one.
+
+The sample is the first survivors in the order of work, so no batch, worker or stop changes it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from brittle.attacks import Attack, Auto, MinimalAttack
+from brittle.attacks.auto.audit import Means, all_means
+from brittle.engine.job import Clean, Job
+from brittle.engine.journal import Journal, Part
+from brittle.engine.sweep import Sweep
+from brittle.errors import listing
+from brittle.models.guide import Estimate
+from brittle.models.scorer import Batches
+from brittle.randomness import private_state
+from brittle.runs.curves import Tally, at_most, largest_below
+from brittle.runs.schema import Audit, Example, Finding, ImageRecord, Outcome
+from brittle.threats import Ball
+
+# Writes files for attacked images, from their positions, records and best examples.
+Save = Callable[[Job, Clean, list[int], list[ImageRecord], Tensor], None]
+
+_SAMPLE, _SAMPLE_IF_SUSPECT = 8, 24  # the second where a model post-processes or compares values
+# Without a budget, an image has survived what lies this share under its distance.
+_SHORTCUT = 0.1
+# One that fell to so few times a negligible change makes no claim that is worth a check.
+_NEGLIGIBLES = 2
+_LUCK = 0.02  # the share of survivors that one more try can break on a sound model
+
+
+@dataclass(frozen=True)
+class Auditor:
+    job: Job
+    journal: Journal
+    save: Save | None
+    attack: int  # the place of `auto` among the job's
+
+    @classmethod
+    def of(cls, job: Job, journal: Journal, save: Save | None) -> "Auditor | None":
+        """Only a full `auto` claims a strength to check. Without gradients, it has a finding."""
+        has_gradient = job.guide.has_gradient and not isinstance(job.guide, Estimate)
+        for place, attack in enumerate(job.attacks):
+            if type(attack) is Auto and attack.effort != "quick" and has_gradient:
+                return cls(job, journal, save, place) if job.budgets != [0] else None
+        return None
+
+    def review(self, parts: list[Part]) -> tuple[list[Part], Audit, list[Means]]:
+        """The parts with what was found, its account, and the means that got through."""
+        sample = list(islice(self._survivors(parts), _SAMPLE_IF_SUSPECT))
+        if not sample:
+            return parts, Audit(checked=0, fell=0), []
+        with private_state(self.job.config.seed, self.job.scorer.device):
+            inside = self.job.look_inside()
+            sample = sample if inside.guides or inside.makes_choices else sample[:_SAMPLE]
+            standing, adopted = dict(sample), []
+            for means in all_means(self.job.guide, inside.guides):
+                if fallen := self._broken_by(means, standing):
+                    standing = {i: eps for i, eps in standing.items() if i not in fallen}
+                    # One image may be luck, which is no reason for more than the same again.
+                    adopted.append(means if len(fallen) > 1 else means._replace(follow_up=None))
+        names = list(dict.fromkeys(means.name for means in adopted))
+        audit = Audit(checked=len(sample), fell=len(sample) - len(standing), means=names)
+        if not adopted:
+            return parts, audit, []
+        self.job.reporter.say(
+            f"A second opinion got through, so all survivors get {listing(names)}."
+        )
+        amended = [self._amended(part, adopted) for part in parts]
+        audit.survivors = len(before := dict(self._survivors(parts)))
+        for part in amended:
+            audit.fell_in_all += sum(
+                self._distance(image) <= at_most(before[position])
+                for position, image in zip(part.positions, part.images, strict=True)
+                if position in before
+            )
+        return amended, audit, adopted
+
+    def _survivors(self, parts: Sequence[Part]) -> Iterator[tuple[int, float]]:
+        """Each one's position, and the largest budget that it has survived."""
+        for part in parts:
+            for position, image in zip(part.positions, part.images, strict=True):
+                if image.is_eligible and (eps := self._survived(self._distance(image))):
+                    yield position, eps
+
+    def _distance(self, image: ImageRecord) -> float:
+        return Tally([image], self.job.settings).distance(image)
+
+    def _survived(self, distance: float) -> float:
+        job, values = self.job, self.job.sample.shape[1]
+        assert isinstance(job.threat, Ball)
+        if job.budgets is not None:
+            return largest_below(job.budgets, distance)
+        if not distance > _NEGLIGIBLES * job.threat.negligible(values):
+            return 0.0
+        closer = min((1 - _SHORTCUT) * distance, job.threat.diameter(values))
+        return float(closer // 1) if job.threat.order == 0 else closer
+
+    def _broken_by(self, means: Means, standing: dict[int, float]) -> set[int]:
+        def try_on(positions: list[int]) -> list[int]:
+            job, clean = guided(self.job, means, self.job.clean(positions))
+            eps = clean.rows.eps.new_tensor([standing[i] for i in positions])
+            found = Sweep(job, means.probe, clean).at(eps).best.distance.isfinite().tolist()
+            return [i for i, is_found in zip(positions, found, strict=True) if is_found]
+
+        return {i for some in Batches(self.job.at_once).over([*standing], try_on) for i in some}
+
+    def _amended(self, part: Part, adopted: list[Means]) -> Part:
+        """It is stored beside the part itself, from which a later stop takes its own sample."""
+        job, opinions = self.job, [f"{means.name} {len(means.attacks)}" for means in adopted]
+        fresh = part.model_copy(update={"opinions": opinions}, deep=True)
+        if stored := self.journal.amendment(fresh):
+            return stored
+        examples = self.journal.read_examples(part) if job.config.keep_examples else None
+        with private_state(hash((job.config.seed, part.start)), job.scorer.device):
+            for means in adopted:
+                for attack in means.attacks:
+                    self._attack_survivors(fresh, examples, means, attack)
+        if examples is not None:
+            self.journal.write_examples(fresh, examples)
+        self.journal.write_amendment(fresh)
+        return fresh
+
+    def _attack_survivors(
+        self, part: Part, examples: Tensor | None, means: Means, attack: Attack
+    ) -> None:
+        if not (standing := dict(self._survivors([part]))):
+            return
+        positions = list(standing)
+        places = [part.positions.index(position) for position in positions]
+        job, clean = guided(self.job, means, self.job.clean(positions))
+        sweep = Sweep(job, attack, clean)
+        if job.budgets is None and isinstance(attack, MinimalAttack):
+            sweep.over(None)
+        else:
+            sweep.walk_down(clean.rows.eps.new_tensor([*standing.values()]), self._survived)
+        closer = []
+        for row, (place, outcome) in enumerate(zip(places, sweep.outcomes(), strict=True)):
+            image = part.images[place]
+            if outcome.example and outcome.example.distance < self._distance(image):
+                closer.append(row)
+            _merge(image.outcomes[self.attack], outcome, job.budgets or [])
+        x = sweep.best.x[closer]
+        if closer and examples is not None:
+            examples[[places[row] for row in closer]] = x.cpu().view(-1, *job.scorer.shape)
+        if closer and self.save:
+            images = [part.images[places[row]] for row in closer]
+            chosen = clean.only(torch.tensor(closer, device=x.device))
+            self.save(job, chosen, [positions[row] for row in closer], images, x)
+
+
+def guided(job: Job, means: Means, clean: Clean) -> tuple[Job, Clean]:
+    """The job and its images as the guide of `means` sees them."""
+    if means.guide is job.guide:
+        return job, clean
+    job = replace(job, guide=means.guide, own_guide=means.guide, coarse=None)
+    return job, Clean(clean.rows, means.guide.logits(clean.rows.origin), None)
+
+
+def _merge(known: Outcome, new: Outcome, budgets: Sequence[float]) -> None:
+    def closest(*examples: Example | None) -> Example | None:
+        return min(filter(None, examples), key=lambda example: example.distance, default=None)
+
+    if known.classes and known.sizes and new.example:  # pointwise: it holds for larger budgets too
+        for column, eps in enumerate(budgets):
+            was_broken = known.example and known.example.distance <= at_most(eps)
+            if new.example.distance <= at_most(eps) and not was_broken:
+                known.classes[column] = new.example.predicted
+                known.sizes[column] = new.example.distance
+    known.example = closest(known.example, new.example)
+    known.error = closest(known.error, new.error)
+
+
+def about_audit(audit: Audit) -> Iterator[Finding]:
+    """One image may fall by luck to any further try. More show that the race was misled."""
+    if not audit.fell:
+        return
+    message = (
+        f"A second opinion broke {audit.fell} of {audit.checked} images that had held, by "
+        f"{listing(audit.means)}. That was then used on all {audit.survivors:,} survivors, and "
+        f"broke {audit.fell_in_all:,}."
+    )
+    if audit.fell_in_all <= max(1, _LUCK * audit.survivors):
+        advice = "They are counted. So few are near misses, and no sign of a misleading model."
+        yield Finding(code="near-miss", message=message, advice=advice, blocks_gate=False)
+    else:
+        advice = (
+            "They are counted, but the model misleads ordinary attacks, so one built for it may "
+            "break more. Take the robust accuracy as optimistic."
+        )
+        yield Finding(code="second-opinion", message=message, advice=advice)
