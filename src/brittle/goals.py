@@ -20,6 +20,7 @@ class Goal(Rowwise):
     target: Tensor | None = None
     rival: Tensor | None = None
     reject: int | None = None
+    heat: Tensor | None = None  # wrong classes about this far behind the best are steered for too
 
     @property
     def pivot(self) -> Tensor:
@@ -35,6 +36,9 @@ class Goal(Rowwise):
 
     def towards(self, rival: Tensor) -> "Goal":
         return replace(self, rival=rival)
+
+    def softened(self, heat: Tensor) -> "Goal":
+        return replace(self, heat=heat)
 
     def own(self, logits: Tensor) -> Tensor:
         """The pivot's logit, or the reject class's where that is the higher one to beat."""
@@ -100,12 +104,15 @@ def logit_ratio(logits: Tensor, goal: Goal) -> Tensor:
 def rounded_margin(logits: Tensor, goal: Goal) -> Tensor:
     """The margin, with a gradient that pushes on every class that stands in a target's way.
 
-    The plain margin sees one such class at a time and zigzags between them.
+    The plain margin sees one such class at a time and zigzags between them. Without a target, a
+    goal's `heat` lets several wrong classes race within one climb.
     """
-    if goal.target is None:
+    if goal.target is None and goal.heat is None:
         return margin(logits, goal)
     lead = goal.lead(logits.detach())
-    heat = (0.25 * lead.abs() + 0.02 * logits.detach().std(1))[:, None].clamp_min(1e-30)
-    weights = (goal.others(logits.detach()) / heat).softmax(1)
-    soft = _pick(logits, goal.target) - (weights * logits).sum(1)
+    heat = goal.heat
+    if heat is None or goal.target is not None:
+        heat = 0.25 * lead.abs() + 0.02 * logits.detach().std(1)
+    weights = (goal.others(logits.detach()) / heat[:, None].clamp_min(1e-30)).softmax(1)
+    soft = goal.sign * (goal.own(logits) - (weights * logits).sum(1))
     return lead + (soft - soft.detach())

@@ -17,6 +17,8 @@ from brittle.threats import Ball
 
 # Where Square has broken an image, the shares of that distance which it tries next.
 _SQUARE_CUTS = (0.9, 0.5, 0.8, 0.95)
+_UNBLURRED_YARDSTICK = 0.85
+_SMALL = 2  # an image within so many negligible changes of an example is searched as a smooth one
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Auto(MinimalAttack):
         matters = oracle.best.distance[rows.image] >= negligible
         if not len(rows := rows[matters]):
             return
-        race = self._play(Race(oracle, rows, (x[matters], radius[matters])), self.course.minimal)
+        race = Race(oracle, rows, (x[matters], radius[matters]))
+        race.terrain = race.terrain.only_where(radius[matters] >= _SMALL * negligible)
+        self._play(race, self.course.minimal)
         rows = rows[(race.terrain.roughness > 0.5) & ~oracle.broken(rows)]
         diameter = oracle.threat.diameter(rows.origin.shape[1])
         for cut in _SQUARE_CUTS:
@@ -93,8 +97,8 @@ class Auto(MinimalAttack):
         if not len(rows) or oracle.threat.name not in square.norms or not self.course.square_gates:
             return
         deficit = -rows.goal.lead(oracle.clean_logits[rows.image])
-        # Without blurring, gradients on a rough model are no yardstick.
-        to_match = progress * bool(oracle.guide.activations)
+        # Without blurring, gradients on a rough model are a poorer yardstick.
+        to_match = progress * (1.0 if oracle.guide.activations else _UNBLURRED_YARDSTICK)
         state, done = square.begin(oracle, rows), 0
         for gate in self.course.square_gates:
             state, done = square.walk(oracle, state, range(done, gate.queries)), gate.queries

@@ -17,7 +17,7 @@ _KEPT_PROMISE = 0.45
 _LEAST_PACE_CHANGE, _MOST_PACE_CHANGE = 0.5, 1.35
 # What a climb has still to gain was seldom over 4 times its headroom, on any model measured.
 _HEADROOMS = 5.0
-_FULL_PACE = 4.0  # reaches the far side of any ball
+FULL_PACE = 4.0  # reaches the far side of any ball
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ class Schedule:
     """
 
     steps: int
-    first_pace: float = _FULL_PACE
+    first_pace: float = FULL_PACE
     last_pace: float = 0.1
     blur: float = 0.0
     blurred_share: float = 0.6
@@ -136,12 +136,12 @@ def _step(
     if step:
         kept = (1 + (answer.value - state.expected) / state.promise).nan_to_num(0.0)
         change = (2 * (kept - _KEPT_PROMISE)).exp().clamp(_LEAST_PACE_CHANGE, _MOST_PACE_CHANGE)
-        state.pace = (state.pace * change).clamp(schedule.last_pace, _FULL_PACE)
+        state.pace = (state.pace * change).clamp(schedule.last_pace, FULL_PACE)
     state.x = threat.advance(origin, x, state.velocity, reach, state.pace)
     gain = (answer.gradient * (state.x - x)).sum(1)
     state.expected, state.promise = answer.value + gain, gain.abs()
     # The headroom: what the best point of the ball would gain if the model were linear from here.
-    corner = threat.advance(origin, origin, answer.gradient, radius, _FULL_PACE)
+    corner = threat.advance(origin, origin, answer.gradient, radius, FULL_PACE)
     headroom = (answer.gradient * (corner - x)).sum(1).clamp_min(0)
     hope = answer.value + _HEADROOMS * headroom
     if not moving:
@@ -153,8 +153,10 @@ def _step(
 def _note(oracle: Oracle[Ball], state: Climb, value: Tensor, moving: bool) -> None:
     """Keep the point whose gain, carried on in a straight line, would succeed soonest."""
     gain = value + state.deficit
+    # A random model's best draw flatters a point, and it needs a clear lead to count.
+    needed = state.deficit + 2 * oracle.guide.jitter
     size = oracle.threat.size(state.x - state.rows.origin) if moving else state.radius
-    estimate = torch.where((gain > 0) & (size > 0), size * state.deficit / gain, torch.inf)
+    estimate = torch.where((gain > 0) & (size > 0), size * needed / gain, torch.inf)
     better = estimate < state.estimate
     state.estimate = torch.where(better, estimate, state.estimate)
     state.summit = torch.where(better[:, None], state.x, state.summit)

@@ -39,18 +39,18 @@ class Race:
         """
         self.oracle, self.rows, self.moving = oracle, rows, dashed is not None
         threat, first = oracle.threat, oracle.opening(rows)
-        x, self.reach = dashed or (
-            threat.advance(rows.origin, rows.origin, first.gradient, rows.eps, 4),
-            rows.eps,
-        )
+        self.reach = dashed[1] if dashed else rows.eps
+        x = threat.advance(rows.origin, rows.origin, first.gradient, self.reach, 4)
         second = oracle.ask(rows, x, log_odds)
         self.terrain = Terrain.between(
             first, second, x - rows.origin, threat.span, only_ramps=oracle.guide.has_only_ramps
         )
         self._seen = second.logits
-        # Sparse changes and cliffs make many local optima, so they get fresh starts unasked.
-        self._patience = (self.terrain.may_hide_cliffs | (threat.order < 2)) * (_PATIENCE - 1)
-        self.estimate, self.summit = self.radius()[:, None].clone(), x[:, None].clone()
+        self._patience: dict[str, Tensor] = {}  # for each kind of fresh start
+        self.estimate, self.summit = (
+            self.radius()[:, None].clone(),
+            (dashed[0] if dashed else x)[:, None].clone(),
+        )
         self.rival: Tensor | None = None
         self._is_sharp = torch.zeros_like(self.estimate, dtype=torch.bool)
         if not self.moving:
@@ -82,11 +82,9 @@ class Race:
             self.estimate.masked_fill_(enters, torch.inf)  # a measurement replaces the assumption
         before = self.radius()
         self._run(enters, round_, salt)
-        if round_.start != "summit" and round_.name != SCREEN.name:
+        if round_.unsettled_only:
             cut = (self.radius() < (1 - _REAL_CUT) * before) | ~self._found()
-            self._patience = torch.where(
-                cut, _PATIENCE, self._patience - int(round_.unsettled_only)
-            )
+            self._patience[round_.name] = torch.where(cut, _PATIENCE, self._tries_left(round_) - 1)
 
     def outcome(self) -> Tensor:
         slots = self.rows.slots()
@@ -118,10 +116,15 @@ class Race:
         if round_.cliffs_only:
             enters &= terrain.may_hide_cliffs[:, None]
         if round_.uneven_only:
-            enters &= (terrain.roughness > terrain.cliffs + 0.25)[:, None]
+            enters &= ((terrain.roughness > 0.5) & ~terrain.may_hide_cliffs)[:, None]
         if round_.unsettled_only:
-            enters &= (self._patience > 0)[:, None]
+            enters &= (self._tries_left(round_) > 0)[:, None]
         return enters & self._alive()[:, None]
+
+    def _tries_left(self, round_: Round) -> Tensor:
+        """Rough ground and sparse changes have many local optima, so they start with some."""
+        has_many = (self.terrain.roughness > 0.5) | (self.oracle.threat.order < 2)
+        return self._patience.get(round_.name, (has_many | ~self._found()) * (_PATIENCE - 1))
 
     def _run(self, enters: Tensor, round_: Round, salt: str) -> None:
         # An image's lanes stay in one group, so its result does not depend on its neighbours.

@@ -144,6 +144,7 @@ _PLATEAUS = (
     _plateau("plateau", 0.0, _IN_SIGHT_OF_CLIFFS, seeded=9),
     _plateau("plateau blurred", 0.2, _IN_SIGHT_OF_CLIFFS, seeded=5),
 )
+_PLATEAU_NEAR = _plateau("plateau near", 0.2, Gap(0.003, 0.5), copies=6)
 _FIRST_LOOK = (SCREEN, _BEST, _CREEP_BEST, _NEXT)
 _SEARCH = (
     *_FIRST_LOOK,
@@ -157,7 +158,7 @@ _SEARCH = (
     _PLAIN,
     *_restarts("restart", 3, 24, NEAR_IF_ROUGH),
     *_PLATEAUS,
-    _plateau("plateau near", 0.2, Gap(0.003, 0.5), copies=6),
+    _PLATEAU_NEAR,
     _FINE,
 )
 _AT_BUDGET = (
@@ -175,7 +176,19 @@ _MINIMAL = (
     *(replace(r, schedule=_CLOSE_IN) for r in (_BEST, _NEXT, _OTHERS)),
     replace(_WIDE, places=BEST_LANE, cliffs_only=True),
     *(replace(r, places=range(r.seeded)) for r in _PLATEAUS),
-    replace(_CREEP_BEST, gap=Gap(0.0001, 0.1), uneven_only=True),
+    *[replace(_PLATEAU_NEAR, places=range(2))] * 1,
+    *[
+        Round(
+            "creep",
+            "random",
+            _CREEP,
+            Gap(0.3, 0.3),
+            range(3),
+            unsettled_only=True,
+            uneven_only=True,
+        )
+    ]
+    * 8,
     *(
         replace(r, places=range(2), unsettled_only=True)
         for r in _restarts("restart", 12, 24, Gap(0.03, 0.03))

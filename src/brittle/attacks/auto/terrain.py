@@ -46,6 +46,9 @@ class Terrain(Rowwise):
         floored = self.roughness.clamp_min(roughness), self.cliffs.clamp_min(roughness)
         return Terrain(*floored, self.haze)
 
+    def only_where(self, counts: Tensor) -> "Terrain":
+        return Terrain(self.roughness * counts, self.cliffs * counts, self.haze)
+
     @property
     def may_hide_cliffs(self) -> Tensor:
         return self.cliffs > 0.5

@@ -1,5 +1,6 @@
 """Finding guides in a module: a tuned copy, its own gradient, repaired if dead, or inner scores."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -35,6 +36,7 @@ _TAPPED = "Class scores from inside it served as the guide"
 _INNER_SCORES = "class scores from inside the model"
 _SOFT_CHOICES = "slopes across the jumps inside the model"
 _ESTIMATED = "Gradients were estimated from its scores, which is slow and weaker"
+_STEADY = 0.02  # of the logits' scale: the noise that may be left in a mean over draws
 
 
 class _Tried(NamedTuple):
@@ -115,7 +117,10 @@ def _try(examined: Examined, feed: Feed, repair: Repair = "none", tap: Tap | Non
     scorer: Scorer = replace(examined.scorer, answer=feed)
     if tap:
         scorer = replace(scorer, answer=tap.into(scorer), reading=Reading())
-        scorer = replace(scorer, jitter=jitter(scorer, examined.sample) if scorer.draws > 1 else 0)
+    if tap and scorer.draws > 1:  # inner scores are often far steadier than a vote on them
+        stray = jitter(scorer, examined.sample)
+        draws = math.ceil((stray / (_STEADY * scorer.scale)) ** 2)
+        scorer = replace(scorer, jitter=stray, draws=min(max(draws, 1), scorer.draws))
     guide = Autograd(**vars(scorer), repair=repair)
     saved: list[int] = []
     seen = Activations(saved)
