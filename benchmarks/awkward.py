@@ -58,13 +58,37 @@ class Transformer(nn.Module):
         return self.head(self.layers(tokens).mean(1))
 
 
-def deep_silu():
+def deep(activation):
     widths = [3, 16, 16, 32, 32, 32, 64, 64, 64]
     layers = []
     for narrow, wide in pairwise(widths):
         stride = 2 if wide > narrow else 1
-        layers += [nn.Conv2d(narrow, wide, 3, stride, 1), nn.BatchNorm2d(wide), nn.SiLU()]
+        layers += [nn.Conv2d(narrow, wide, 3, stride, 1), nn.BatchNorm2d(wide), activation()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
+
+
+def wide_pooling():
+    layers = []
+    for narrow, wide in pairwise([3, 16, 32, 64]):
+        layers += [nn.Conv2d(narrow, wide, 3, 1, 1), nn.GroupNorm(4, wide), nn.LeakyReLU(0.1)]
+        layers.append(nn.MaxPool2d(2))
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(1024, 10))
+
+
+class Ensemble(nn.Module):
+    """The logarithm of the clamped mean of three softmaxes."""
+
+    def __init__(self):
+        super().__init__()
+        self.members = nn.ModuleList(deep(nn.ReLU) for _ in range(3))
+
+    def forward(self, x):
+        shares = torch.stack([member(x).softmax(1) for member in self.members])
+        return shares.mean(0).clamp(min=1e-40).log()
+
+
+def each_member(net, x, y, eps):
+    return sum(attacked_loss(member, x, y, eps, steps=1) for member in net.members)
 
 
 def attacked_loss(net, x, y, eps, steps):
@@ -104,7 +128,9 @@ RECIPES = {
     "mnist_sigmoid": (partial(two_convolutions, steep_sigmoid), three_steps, 0.25, 900),
     "cifar_tanh": (partial(two_convolutions, steep_tanh, 3, 32), one_step, 4 / 255, 900),
     "cifar_transformer": (Transformer, one_step, 2 / 255, 1200),
-    "cifar_silu": (deep_silu, one_step, 4 / 255, 1200),
+    "cifar_silu": (partial(deep, nn.SiLU), one_step, 4 / 255, 1200),
+    "cifar_pooling": (wide_pooling, one_step, 4 / 255, 1200),
+    "cifar_ensemble": (Ensemble, each_member, 0.5 / 255, 1500),
 }
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from brittle.attacks import Attack, Auto, MinimalAttack
+from brittle.attacks.auto import SLIGHT
 from brittle.attacks.auto.audit import Means, all_means
 from brittle.engine.job import Clean, Job
 from brittle.engine.journal import Journal, Part
@@ -26,11 +27,9 @@ from brittle.threats import Ball
 # Writes files for attacked images, from their positions, records and best examples.
 Save = Callable[[Job, Clean, list[int], list[ImageRecord], Tensor], None]
 
-_SAMPLE, _SAMPLE_IF_SUSPECT = 8, 24  # the second where a model post-processes or compares values
+_SAMPLE, _PARTICULAR_SAMPLE = 8, 24
 # Without a budget, an image has survived what lies this share under its distance.
 _SHORTCUT = 0.1
-# One that fell to so few times a negligible change makes no claim that is worth a check.
-_NEGLIGIBLES = 2
 _LUCK = 0.02  # the share of survivors that one more try can break on a sound model
 
 
@@ -52,15 +51,16 @@ class Auditor:
 
     def review(self, parts: list[Part]) -> tuple[list[Part], Audit, list[Means]]:
         """The parts with what was found, its account, and the means that got through."""
-        sample = list(islice(self._survivors(parts), _SAMPLE_IF_SUSPECT))
+        sample = list(islice(self._survivors(parts), _PARTICULAR_SAMPLE))
         if not sample:
             return parts, Audit(checked=0, fell=0), []
         with private_state(self.job.config.seed, self.job.scorer.device):
-            inside = self.job.look_inside()
-            sample = sample if inside.guides or inside.makes_choices else sample[:_SAMPLE]
+            every = list(all_means(self.job.guide, self.job.look_inside()))
+            sample = sample if any(means.is_particular for means in every) else sample[:_SAMPLE]
             standing, adopted = dict(sample), []
-            for means in all_means(self.job.guide, inside.guides):
-                if fallen := self._broken_by(means, standing):
+            for means in every:
+                chosen = sample if means.is_particular else sample[:_SAMPLE]
+                if fallen := self._broken_by(means, {i: e for i, e in chosen if i in standing}):
                     standing = {i: eps for i, eps in standing.items() if i not in fallen}
                     # One image may be luck, which is no reason for more than the same again.
                     adopted.append(means if len(fallen) > 1 else means._replace(follow_up=None))
@@ -96,16 +96,16 @@ class Auditor:
         assert isinstance(job.threat, Ball)
         if job.budgets is not None:
             return largest_below(job.budgets, distance)
-        if not distance > _NEGLIGIBLES * job.threat.negligible(values):
+        if not distance > SLIGHT * job.threat.negligible(values):
             return 0.0
         closer = min((1 - _SHORTCUT) * distance, job.threat.diameter(values))
         return float(closer // 1) if job.threat.order == 0 else closer
 
     def _broken_by(self, means: Means, standing: dict[int, float]) -> set[int]:
         def try_on(positions: list[int]) -> list[int]:
-            job, clean = guided(self.job, means, self.job.clean(positions))
-            eps = clean.rows.eps.new_tensor([standing[i] for i in positions])
-            found = Sweep(job, means.probe, clean).at(eps).best.distance.isfinite().tolist()
+            sweep = sweep_by(self.job, means, means.probe, self.job.clean(positions))
+            eps = sweep.clean.rows.eps.new_tensor([standing[i] for i in positions])
+            found = sweep.at(eps).best.distance.isfinite().tolist()
             return [i for i, is_found in zip(positions, found, strict=True) if is_found]
 
         return {i for some in Batches(self.job.at_once).over([*standing], try_on) for i in some}
@@ -133,8 +133,8 @@ class Auditor:
             return
         positions = list(standing)
         places = [part.positions.index(position) for position in positions]
-        job, clean = guided(self.job, means, self.job.clean(positions))
-        sweep = Sweep(job, attack, clean)
+        sweep = sweep_by(self.job, means, attack, self.job.clean(positions))
+        job, clean = sweep.job, sweep.clean
         if job.budgets is None and isinstance(attack, MinimalAttack):
             sweep.over(None)
         else:
@@ -154,12 +154,12 @@ class Auditor:
             self.save(job, chosen, [positions[row] for row in closer], images, x)
 
 
-def guided(job: Job, means: Means, clean: Clean) -> tuple[Job, Clean]:
-    """The job and its images as the guide of `means` sees them."""
-    if means.guide is job.guide:
-        return job, clean
-    job = replace(job, guide=means.guide, own_guide=means.guide, coarse=None)
-    return job, Clean(clean.rows, means.guide.logits(clean.rows.origin), None)
+def sweep_by(job: Job, means: Means, attack: Attack, clean: Clean) -> Sweep:
+    """One of the attacks of `means`, on the images as its guide sees them."""
+    if means.guide is not job.guide:
+        job = replace(job, guide=means.guide, own_guide=means.guide, coarse=None)
+        clean = Clean(clean.rows, means.guide.logits(clean.rows.origin), None)
+    return Sweep(job, attack, clean)
 
 
 def _merge(known: Outcome, new: Outcome, budgets: Sequence[float]) -> None:

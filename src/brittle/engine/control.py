@@ -1,7 +1,10 @@
 """The control: what a random change of the same size does, which a real attack has to beat."""
 
 from collections.abc import Sequence
+from itertools import compress
 from statistics import mean
+
+from torch import Tensor
 
 from brittle.attacks import Attack, Noise
 from brittle.engine.job import Job
@@ -10,10 +13,12 @@ from brittle.engine.sweep import Sweep
 from brittle.errors import listing
 from brittle.models.scorer import Batches
 from brittle.runs.curves import Tally
-from brittle.runs.schema import AttackInfo, Finding, Run
+from brittle.runs.schema import AttackInfo, Finding, Outcome, Run
 from brittle.runs.trust import is_auto
+from brittle.threats import Ball
 
 _JUDGED_BY = 48  # images; a report's curve may have more
+_LEAD_LEFT = 0.5
 
 
 def add_noise_control(job: Job, run: Run) -> None:
@@ -54,9 +59,17 @@ def add_control(job: Job, run: Run, attack: Attack, label: str, positions: Seque
     budgets = thinned([point.eps for point in run.curve])
     images = {i: run.images[i].model_copy(update={"outcomes": []}) for i in positions}
 
+    is_plain = not job.config.pointwise and job.config.target is None
+
     def try_on(some: Sequence[int]) -> None:
-        sweep = Sweep(job.on(some), attack, job.clean(some)).over(budgets)
-        for position, outcome in zip(some, sweep.outcomes(), strict=True):
+        these, clean = job.on(some), job.clean(some)
+        for position in some:
+            images[position].outcomes = [Outcome()]
+        if is_plain and isinstance(job.threat, Ball) and len(budgets) > 2:
+            is_moved = _is_moved(Sweep(these, attack, clean), budgets[-1])
+            some, clean = list(compress(some, is_moved.tolist())), clean.only(is_moved)
+        outcomes = Sweep(these, attack, clean).over(budgets).outcomes() if some else []
+        for position, outcome in zip(some, outcomes, strict=True):
             images[position].outcomes = [outcome]
 
     eligible = [position for position in positions if images[position].is_eligible]
@@ -65,6 +78,12 @@ def add_control(job: Job, run: Run, attack: Attack, label: str, positions: Seque
     tally = Tally(list(images.values()), run.settings.model_copy(update=alone))
     run.control = tally.series(budgets)
     return tally
+
+
+def _is_moved(sweep: Sweep, largest: float) -> Tensor:
+    """Where the largest change leaves most of the lead, a fainter copy of it flips nothing."""
+    before = sweep.clean.rows.goal.lead(sweep.clean.logits)
+    return ~(sweep.afresh(largest)[1].lead < _LEAD_LEFT * before)  # which NaN is not
 
 
 def _is_no_better(attack: Tally, noise: Tally) -> bool:

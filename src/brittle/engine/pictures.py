@@ -1,10 +1,14 @@
 """The report's pictures: a seeded few images, attacked at every budget."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from brittle.attacks import Attack, MinimalAttack
+from brittle.attacks.auto.audit import Means
+from brittle.attacks.oracle import Best
+from brittle.engine.audit import sweep_by
 from brittle.engine.job import Clean, Job
 from brittle.engine.sweep import Sweep
 from brittle.engine.verifier import Judgement, verify
@@ -16,6 +20,7 @@ from brittle.threats import Ball
 
 _MOST_BUDGETS = 15
 _IMAGES = 6
+_SAME_DISTANCE = 1.01  # in another batch, rounding lets a search end a little elsewhere
 
 
 def thinned(budgets: Sequence[float]) -> list[float]:
@@ -48,6 +53,19 @@ def _pictures(
     clean = job.clean(positions, gradient=any(attack.opens_with_gradient for attack in attacks))
     origin, shown = clean.rows.origin, []
     broken_from = origin.new_tensor([tally.distance(tally.images[i]) for i in positions])
+    scales = job.budgets is None and isinstance(job.threat, Ball)
+    tries = (_scaled if scales else _afresh)(job, attacks, clean, broken_from, budgets)
+    for eps, (x, judged) in zip(budgets, tries, strict=True):
+        attacked = torch.where(judged.valid[:, None], job.threat.render(origin, x), origin)
+        for row, position in enumerate(positions):
+            picture = _picture(position, eps, judged[row : row + 1])
+            shown.append(Shown(picture, _viewable(job, origin[row]), _viewable(job, attacked[row])))
+    return shown
+
+
+def _afresh(
+    job: Job, attacks: list[Attack], clean: Clean, broken_from: Tensor, budgets: list[float]
+) -> Iterator[tuple[Tensor, Judgement]]:
     first, *others = (Sweep(job, attack.scout or attack, clean) for attack in attacks)
     for eps in budgets:
         x, judged = first.afresh(eps)
@@ -55,18 +73,51 @@ def _pictures(
             other_x, other = sweep.afresh(eps)
             wins = other.success & ~judged.success
             x[wins], judged[wins] = other_x[wins], other[wins]
-        for attack in attacks:
-            # Where a scout has missed what the run is known to break, call in the full attack.
-            missed = (broken_from <= at_most(eps)) & ~judged.success
-            if attack.scout and missed.any():
-                x[missed], judged[missed] = Sweep(job, attack, clean.only(missed)).afresh(eps)
+        # Where a scout has missed what the run is known to break, call in what broke it.
+        for attack, means in _reserves(job, [attack for attack in attacks if attack.scout]):
+            if (missed := (broken_from <= at_most(eps)) & ~judged.success).any():
+                sweep = _sweep(job, attack, means, clean.only(missed))
+                x[missed], judged[missed] = sweep.afresh(eps)
         if all(attack.stops_at_boundary and not attack.scout for attack in attacks):
             _stretch(job, clean, eps, x, judged)
-        attacked = torch.where(judged.valid[:, None], job.threat.render(origin, x), origin)
-        for row, position in enumerate(positions):
-            picture = _picture(position, eps, judged[row : row + 1])
-            shown.append(Shown(picture, _viewable(job, origin[row]), _viewable(job, attacked[row])))
-    return shown
+        yield x, judged
+
+
+def _scaled(
+    job: Job, attacks: list[Attack], clean: Clean, broken_from: Tensor, budgets: list[float]
+) -> Iterator[tuple[Tensor, Judgement]]:
+    """Each image's smallest change, found once, and brought to the size of each budget."""
+    ball, rows, best = job.threat, clean.rows, Best(clean.rows.origin)
+    assert isinstance(ball, Ball)
+    for attack, means in _reserves(job, attacks):
+        if (missed := best.distance > _SAME_DISTANCE * broken_from).any():
+            sweep = _sweep(job, attack, means, clean.only(missed))
+            if isinstance(attack, MinimalAttack):
+                sweep.over(None)
+            else:
+                sweep.at(_SAME_DISTANCE * broken_from[missed])
+            best.offer(rows.image[missed], sweep.best.x, sweep.best.distance)
+    for eps in budgets:
+        if not eps:
+            yield rows.origin, Judgement.of_clean(rows, clean.logits)
+            continue
+        at_eps, factor = rows.at(eps), (eps / best.distance).clamp_min(1)[:, None]
+        x = ball.project(rows.origin, torch.lerp(rows.origin, best.x, factor), at_eps.eps)
+        judged = verify(job.scorer, ball, at_eps, x)
+        if (overshot := (best.distance <= at_most(eps)) & ~judged.success).any():
+            x[overshot] = best.x[overshot]
+            judged[overshot] = verify(job.scorer, ball, at_eps[overshot], x[overshot])
+        yield x, judged
+
+
+def _reserves(job: Job, attacks: list[Attack]) -> list[tuple[Attack, Means | None]]:
+    """These attacks, and then those of a second opinion that got through."""
+    adopted = [(attack, means) for means in job.adopted for attack in means.attacks]
+    return [*((attack, None) for attack in attacks), *adopted]
+
+
+def _sweep(job: Job, attack: Attack, means: Means | None, clean: Clean) -> Sweep:
+    return sweep_by(job, means, attack, clean) if means else Sweep(job, attack, clean)
 
 
 def _stretch(job: Job, clean: Clean, eps: float, x: Tensor, judged: Judgement) -> None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from brittle.attacks.auto.course import Course, Round
 from brittle.attacks.auto.dash import dash
 from brittle.attacks.auto.race import Race
-from brittle.attacks.auto.rounds import COURSES, Course, Round
+from brittle.attacks.auto.rounds import COURSES
 from brittle.attacks.base import Attack, MinimalAttack
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.square import Square
@@ -18,7 +19,8 @@ from brittle.threats import Ball
 # Where Square has broken an image, the shares of that distance which it tries next.
 _SQUARE_CUTS = (0.9, 0.5, 0.8, 0.95)
 _UNBLURRED_YARDSTICK = 0.85
-_SMALL = 2  # an image within so many negligible changes of an example is searched as a smooth one
+# An image within so many negligible changes of an example gets only a short race, and no audit.
+SLIGHT = 2
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,20 @@ class Auto(MinimalAttack):
 
     def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
         race = self._play(Race(oracle, rows), self.course.at_budget)
-        doubtful = (race.terrain.roughness > 0.5) & ~oracle.broken(rows)
+        doubtful = race.terrain.is_rough & ~oracle.broken(rows)
         self._square(oracle, rows[doubtful], (rows.eps / race.estimate.amin(1))[doubtful])
         return race.outcome()
 
     def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
-        negligible = oracle.threat.negligible(rows.origin.shape[1]) * self.course.skips_negligible
+        negligible = oracle.threat.negligible(rows.origin.shape[1]) * self.course.trusts_terrain
         x, radius = dash(oracle, rows, negligible)
         matters = oracle.best.distance[rows.image] >= negligible
         if not len(rows := rows[matters]):
             return
         race = Race(oracle, rows, (x[matters], radius[matters]))
-        race.terrain = race.terrain.only_where(radius[matters] >= _SMALL * negligible)
+        race.terrain = race.terrain.smooth_where(radius[matters] < SLIGHT * negligible)
         self._play(race, self.course.minimal)
-        rows = rows[(race.terrain.roughness > 0.5) & ~oracle.broken(rows)]
+        rows = rows[race.terrain.is_rough & ~oracle.broken(rows)]
         diameter = oracle.threat.diameter(rows.origin.shape[1])
         for cut in _SQUARE_CUTS:
             todo = rows
@@ -82,25 +84,25 @@ class Auto(MinimalAttack):
             rows = rows[oracle.fell_to_scores[rows.image]]
 
     def _play(self, race: Race, rounds: Sequence[Round]) -> Race:
-        race.terrain = race.terrain.at_least(self.course.least_roughness)
+        if not self.course.trusts_terrain:
+            race.terrain = race.terrain.at_its_worst()
         race.spread(self.course.rivals)
         played = Counter[str]()  # by name, so that leaving a round out changes no other's dice
         for round_ in rounds:
             played[round_.name] += 1
-            if not (round_.saturating_only and race.oracle.guide.has_only_ramps):
-                race.play(round_, f"{round_.name} {played[round_.name]}")
+            race.play(round_, f"{round_.name} {played[round_.name]}")
         return race
 
     def _square(self, oracle: Oracle[Ball], rows: Rows, progress: Tensor) -> None:
         """Run Square for as long as it keeps up with the gradients' `progress` (1 is success)."""
         square = Square()
-        if not len(rows) or oracle.threat.name not in square.norms or not self.course.square_gates:
+        if not len(rows) or oracle.threat.name not in square.norms or not self.course.square:
             return
         deficit = -rows.goal.lead(oracle.clean_logits[rows.image])
         # Without blurring, gradients on a rough model are a poorer yardstick.
         to_match = progress * (1.0 if oracle.guide.activations else _UNBLURRED_YARDSTICK)
         state, done = square.begin(oracle, rows), 0
-        for gate in self.course.square_gates:
+        for gate in self.course.square:
             state, done = square.walk(oracle, state, range(done, gate.queries)), gate.queries
             gained = 1 + state.value / deficit[state.slot]
             state = state[

@@ -1,6 +1,6 @@
 """The means of a second opinion. None asks whether an image looks smooth, or near to breaking."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from brittle.attacks.auto import Auto
 from brittle.attacks.auto.climb import Schedule, climb
-from brittle.attacks.auto.rounds import WARY, Course
+from brittle.attacks.auto.course import Course
+from brittle.attacks.auto.rounds import GUIDED, WARY
 from brittle.attacks.auto.terrain import haze_for
 from brittle.attacks.base import Attack
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.models.guide import Guide
+from brittle.models.preflight import Inside
 from brittle.randomness import fork
 from brittle.threats import Ball
 
@@ -56,11 +58,11 @@ class Wary(Auto):
 
 @dataclass(frozen=True)
 class Guided(Auto):
-    """The race on another guide. Square would only repeat what it did the first time."""
+    """The race on another guide. It may not show how near a miss is, so those get no more."""
 
     @property
     def course(self) -> Course:
-        return replace(super().course, square_gates=())
+        return GUIDED
 
 
 class Means(NamedTuple):
@@ -68,6 +70,7 @@ class Means(NamedTuple):
     guide: Guide
     probe: Attack  # for the sample, and then for all survivors if it breaks any
     follow_up: Attack | None = None  # for all of them too, if it breaks several
+    is_particular: bool = False  # something in this model speaks for it, so it gets a larger sample
 
     @property
     def attacks(self) -> list[Attack]:
@@ -76,13 +79,14 @@ class Means(NamedTuple):
 
 _FROM_OUTSIDE = Schedule(steps=20, last_pace=0.1, stretch=3, blur=0.3)
 _THROUGH_NOISE = Schedule(steps=24, first_pace=2, last_pace=0.3, momentum=0.95, noise=3)
+_GUIDED = Schedule(steps=10, last_pace=0.2, blur=0.3)
 _SHORT = Schedule(steps=6, last_pace=0.5)
 
 
-def all_means(guide: Guide, inner_guides: Sequence[tuple[str, Guide]]) -> Iterator[Means]:
+def all_means(guide: Guide, inside: Inside) -> Iterator[Means]:
     """Those that see most come first, so that a finding names the real cause."""
-    for name, inner in inner_guides:
-        yield Means(name, inner, Guided())
+    for name, inner in inside.guides:
+        yield Means(name, inner, Probe(_GUIDED), Guided(), is_particular=True)
     backwards = guide.behind(_reversing, guide.shape)
     yield Means("the reversed gradient", backwards, Probe(_SHORT), Guided())
     yield Means("coming in from outside the budget", guide, Probe(_FROM_OUTSIDE, rivals=1), Wary())
@@ -91,6 +95,7 @@ def all_means(guide: Guide, inner_guides: Sequence[tuple[str, Guide]]) -> Iterat
         guide,
         Probe(_THROUGH_NOISE),
         Probe(_THROUGH_NOISE, rivals=9),
+        is_particular=inside.makes_choices,
     )
 
 

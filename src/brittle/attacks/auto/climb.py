@@ -17,6 +17,7 @@ _KEPT_PROMISE = 0.45
 _LEAST_PACE_CHANGE, _MOST_PACE_CHANGE = 0.5, 1.35
 # What a climb has still to gain was seldom over 4 times its headroom, on any model measured.
 _HEADROOMS = 5.0
+_MOST_IDLE_STEPS, _NOTICEABLE = 8, 0.02
 FULL_PACE = 4.0  # reaches the far side of any ball
 
 
@@ -68,6 +69,7 @@ class Climb(Moving):
     pace: Tensor
     promise: Tensor  # the gain that the gradient predicted for the last step
     expected: Tensor  # the margin that it predicted
+    idle: Tensor  # steps since the estimate last came noticeably closer
 
     @property
     def reached(self) -> Reached:
@@ -90,9 +92,20 @@ def climb(
     """
     deficit = -margin(oracle.clean_logits[rows.image], rows.goal).to(x.dtype)
     unknown, pace = (torch.full_like(radius, v) for v in (torch.inf, schedule.first_pace))
-    still = torch.zeros_like(x)
     state = Climb(
-        rows, rows.slots(), x, still, radius, haze, deficit, unknown, x, pace, unknown, unknown
+        rows=rows,
+        slot=rows.slots(),
+        x=x,
+        velocity=torch.zeros_like(x),
+        radius=radius,
+        haze=haze,
+        deficit=deficit,
+        estimate=unknown,
+        summit=x,
+        pace=pace,
+        promise=unknown,
+        expected=unknown,
+        idle=torch.zeros_like(radius),
     )
     reached = state.reached[state.slot]
     for step in range(schedule.steps - 1):
@@ -145,7 +158,7 @@ def _step(
     headroom = (answer.gradient * (corner - x)).sum(1).clamp_min(0)
     hope = answer.value + _HEADROOMS * headroom
     if not moving:
-        return hope < 0
+        return (hope < 0) | (state.idle > _MOST_IDLE_STEPS)
     worthwhile = (1 - schedule.precision) * oracle.best.distance[state.rows.image]
     return hope + (worthwhile - radius) * threat.price(origin, x, answer.gradient) < 0
 
@@ -157,9 +170,15 @@ def _note(oracle: Oracle[Ball], state: Climb, value: Tensor, moving: bool) -> No
     needed = state.deficit + 2 * oracle.guide.jitter
     size = oracle.threat.size(state.x - state.rows.origin) if moving else state.radius
     estimate = torch.where((gain > 0) & (size > 0), size * needed / gain, torch.inf)
-    better = estimate < state.estimate
+    better, is_progress = estimate < state.estimate, is_noticeable(state.estimate, estimate, size)
+    state.idle = torch.where(is_progress, 0, state.idle + 1)
     state.estimate = torch.where(better, estimate, state.estimate)
     state.summit = torch.where(better[:, None], state.x, state.summit)
+
+
+def is_noticeable(before: Tensor, after: Tensor, radius: Tensor) -> Tensor:
+    """Whether an estimate has fallen by a share of its gap that is worth going on for."""
+    return before - after > _NOTICEABLE * (after - radius).abs()
 
 
 def next_radius(

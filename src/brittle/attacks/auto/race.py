@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from brittle.attacks.auto.climb import Schedule, climb
-from brittle.attacks.auto.rounds import ANY_CHANCE, SCREEN, Round, Start
+from brittle.attacks.auto.course import Round, Start
+from brittle.attacks.auto.rounds import ANY_CHANCE, SCREEN
 from brittle.attacks.auto.terrain import Terrain
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import log_odds
@@ -20,6 +21,8 @@ _BATCHES_PER_GROUP = 2
 _OPENING = Round("opening", "summit", Schedule(steps=2, first_pace=1, blur=0.5), ANY_CHANCE)
 # An image is unsettled for this many fresh starts after one has cut its distance by this share.
 _PATIENCE, _REAL_CUT = 3, 0.005
+# A lane is closed once so many fresh starts have ended within this share of its gap from its best.
+_MOST_ECHOES, _ECHO = 3, 0.03
 _LANES_WHILE_UNBROKEN = 3
 _SHAKEN_SHARE, _BLOCKS_ACROSS = 0.3, 4
 
@@ -53,6 +56,7 @@ class Race:
         )
         self.rival: Tensor | None = None
         self._is_sharp = torch.zeros_like(self.estimate, dtype=torch.bool)
+        self._echoes = torch.zeros_like(self.estimate)  # fresh starts that only met the best again
         if not self.moving:
             self.estimate.fill_(torch.inf)
             way = unit_length(second.gradient) + threat.momentum * unit_length(first.gradient)
@@ -72,8 +76,11 @@ class Race:
         self.estimate = self.estimate * scale.to(self.estimate.dtype)
         self.summit = self.summit.repeat(1, self.rival.shape[1], 1)
         self._is_sharp = self._is_sharp.repeat(1, self.rival.shape[1])
+        self._echoes = self._echoes.repeat(1, self.rival.shape[1])
 
     def play(self, round_: Round, salt: str) -> None:
+        if round_.only == "saturating" and self.oracle.guide.has_only_ramps:
+            return
         enters = self._entrants(round_)
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
             longer = replace(round_.schedule, steps=2 * round_.schedule.steps)
@@ -82,7 +89,7 @@ class Race:
             self.estimate.masked_fill_(enters, torch.inf)  # a measurement replaces the assumption
         before = self.radius()
         self._run(enters, round_, salt)
-        if round_.unsettled_only:
+        if round_.while_cutting:
             cut = (self.radius() < (1 - _REAL_CUT) * before) | ~self._found()
             self._patience[round_.name] = torch.where(cut, _PATIENCE, self._tries_left(round_) - 1)
 
@@ -108,22 +115,23 @@ class Race:
         roughness = terrain.cliffs if round_.seeks_cliffs else terrain.roughness
         limit = smooth * (rough / smooth) ** roughness
         enters: Tensor = self.estimate / self.radius()[:, None] - 1 < limit[:, None]
+        enters &= self._echoes < _MOST_ECHOES
         place = self.estimate.argsort(dim=1, stable=True).argsort(dim=1)
         enters |= (place < round_.seeded) & terrain.may_hide_cliffs[:, None]
         if self.moving:
             enters |= (place < _LANES_WHILE_UNBROKEN) & ~self._found()[:, None]
         enters &= (round_.places.start <= place) & (place < round_.places.stop)
-        if round_.cliffs_only:
+        if round_.only == "cliffs":
             enters &= terrain.may_hide_cliffs[:, None]
-        if round_.uneven_only:
-            enters &= ((terrain.roughness > 0.5) & ~terrain.may_hide_cliffs)[:, None]
-        if round_.unsettled_only:
+        elif round_.only == "uneven":
+            enters &= (terrain.is_rough & ~terrain.may_hide_cliffs)[:, None]
+        if round_.while_cutting:
             enters &= (self._tries_left(round_) > 0)[:, None]
         return enters & self._alive()[:, None]
 
     def _tries_left(self, round_: Round) -> Tensor:
         """Rough ground and sparse changes have many local optima, so they start with some."""
-        has_many = (self.terrain.roughness > 0.5) | (self.oracle.threat.order < 2)
+        has_many = self.terrain.is_rough | (self.oracle.threat.order < 2)
         return self._patience.get(round_.name, (has_many | ~self._found()) * (_PATIENCE - 1))
 
     def _run(self, enters: Tensor, round_: Round, salt: str) -> None:
@@ -148,6 +156,10 @@ class Race:
         x = self._start(round_.start, rows, radius, self.summit[image, lane])
         state = climb(self.oracle, rows, x, radius, haze, schedule, moving=self.moving)
         for number in range(round_.copies):
+            known = self.estimate[image, lane]
+            is_echo = (state.estimate - known).abs() < _ECHO * (known - radius)
+            if round_.start not in ("summit", "shaken"):
+                self._echoes[image[copy == number], lane[copy == number]] += is_echo[copy == number]
             better = (copy == number) & (state.estimate < self.estimate[image, lane])
             place = image[better], lane[better]
             self.estimate[place], self.summit[place] = state.estimate[better], state.summit[better]

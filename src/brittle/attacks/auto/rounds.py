@@ -3,229 +3,180 @@
 docs/auto.md gives the reasoning, and benchmarks/ablation.py what each round is worth.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import cycle, islice
-from typing import Literal, NamedTuple
 
 from brittle.attacks.auto.climb import Schedule
-
-Start = Literal["origin", "summit", "dark", "bright", "random", "blocks", "shaken"]
-
-
-class Gap(NamedTuple):
-    """A lane enters a round while the share by which it still falls short is under a limit.
-
-    That runs geometrically from `smooth`, where the model is linear, to `rough`.
-    """
-
-    smooth: float
-    rough: float
-
+from brittle.attacks.auto.course import Course, Gap, Gate, Round, Start
 
 ANY_CHANCE = Gap(smooth=4, rough=100)
 IN_SIGHT = Gap(smooth=0.5, rough=3)
-NEAR = Gap(smooth=0.08, rough=0.5)
-NEAR_IF_ROUGH = Gap(smooth=0.015, rough=0.3)
-VERY_NEAR = Gap(smooth=0.004, rough=0.07)
-ALL_BUT = Gap(smooth=0.0001, rough=0.025)
+IN_SIGHT_IF_ROUGH = Gap(smooth=0.005, rough=3)
+FAIRLY_NEAR = Gap(smooth=0.08, rough=0.5)
+NEAR = Gap(smooth=0.03, rough=0.3)
+NEAR_IF_ROUGH = Gap(smooth=0.001, rough=0.3)
+VERY_NEAR = Gap(smooth=0.01, rough=0.07)
+VERY_NEAR_IF_ROUGH = Gap(smooth=0.0001, rough=0.07)
+ALL_BUT = Gap(smooth=0.002, rough=0.025)
 
-
-@dataclass(frozen=True)
-class Round:
-    name: str
-    start: Start
-    schedule: Schedule
-    gap: Gap
-    places: range = range(20)  # in the order of an image's lanes, best first
-    # Where there may be cliffs, early progress says little: this many enter whatever their gap.
-    seeded: int = 0
-    copies: int = 1  # of each lane, with different random numbers
-    # Long steps find cliffs. Where the ground is only uneven, they count it as half as rough.
-    seeks_cliffs: bool = False
-    cliffs_only: bool = False
-    uneven_only: bool = False
-    saturating_only: bool = False  # not for models whose activations are all like ReLU
-    unsettled_only: bool = False  # only while fresh starts keep cutting the image's distance
-
-
-class Gate(NamedTuple):
-    """After `queries`, Square goes on only if it has gained both of these shares."""
-
-    queries: int
-    of_gradients: float = 0.0  # of what they did
-    of_way: float = 0.0  # to success
-
-
-@dataclass(frozen=True)
-class Course:
-    at_budget: tuple[Round, ...]
-    minimal: tuple[Round, ...]
-    rivals: int = 9
-    least_roughness: float = 0.0
-    skips_negligible: bool = True  # without a budget, no rounds for a change too small to save
-    square_gates: tuple[Gate, ...] = (
-        Gate(queries=30, of_gradients=0.8, of_way=0.01),
-        Gate(queries=150, of_gradients=0.95, of_way=0.05),
-        Gate(queries=600, of_gradients=1.0, of_way=0.4),
-        Gate(queries=2000, of_gradients=1.0, of_way=0.8),
-        Gate(queries=5000),
-    )
-
-
-BEST_LANE, NEXT_LANES, OTHER_LANES = range(1), range(1, 3), range(3, 20)
+BEST_LANE, TWO_LANES, THREE_LANES = range(1), range(2), range(3)
+NEXT_LANES, OTHER_LANES = range(1, 3), range(3, 20)
+EVERY_LANE = 9
 
 _FOLLOW = Schedule(steps=50, first_pace=2, last_pace=0.04, blur=0.3, follows=True)
 # Short steps from the start stay in narrow valleys that long ones jump over.
 _CREEP = Schedule(steps=50, first_pace=0.3, last_pace=0.04, momentum=0.5)
 _POLISH = Schedule(steps=30, first_pace=0.5, last_pace=0.03, blur=0.1)
+_FINISH = Schedule(steps=100, first_pace=0.2, last_pace=0.004)
+_SHAKE = Schedule(steps=50, first_pace=1, last_pace=0.02, blur=0.25)
+_RESTART = Schedule(steps=24, last_pace=0.05, momentum=0.4)
+_BLURRED = Schedule(steps=12, last_pace=0.2, blur=1)
+_PLATEAU = Schedule(steps=20, last_pace=0.15, blur=0.2)
 
 # One blurred step tells how fast each rival can gain. The clean logits alone do not.
-SCREEN = Round("screen", "origin", Schedule(steps=2, blur=0.5), ANY_CHANCE, seeded=9)
-_BEST = Round("follow best", "summit", _FOLLOW, IN_SIGHT, BEST_LANE, seeded=1)
-_NEXT = Round("follow next", "summit", _FOLLOW, IN_SIGHT, NEXT_LANES, seeded=3)
-_OTHERS = Round("follow others", "summit", _FOLLOW, IN_SIGHT, OTHER_LANES)
-_CREEP_BEST = Round("creep", "random", _CREEP, NEAR_IF_ROUGH, BEST_LANE)
-_CREEP_NEXT = Round("creep next", "random", _CREEP, NEAR_IF_ROUGH, NEXT_LANES)
-_CREEP_AGAIN = Round("creep again", "random", _CREEP, VERY_NEAR, range(3), copies=2)
-_AGAIN = Round("again", "random", replace(_FOLLOW, first_pace=4, blur=0), NEAR, range(3))
-_FINE = Round("polish", "summit", _POLISH, Gap(smooth=0.02, rough=0.15), range(3))
+SCREEN = Round("screen", "origin", Schedule(steps=2, blur=0.5), ANY_CHANCE, seeded=EVERY_LANE)
 
+# Lanes take turns, since an image that its best lane breaks needs no other.
+_FOLLOW_BEST = Round("follow", "summit", _FOLLOW, IN_SIGHT, places=BEST_LANE, seeded=1)
+_FOLLOW_NEXT = Round("follow next", "summit", _FOLLOW, IN_SIGHT, places=NEXT_LANES, seeded=3)
+_FOLLOW_OTHERS = Round("follow others", "summit", _FOLLOW, IN_SIGHT, places=OTHER_LANES)
+_FOLLOW_AGAIN = Round(
+    "follow again", "random", replace(_FOLLOW, blur=0), FAIRLY_NEAR, places=THREE_LANES
+)
+_CREEP_BEST = Round("creep", "random", _CREEP, NEAR_IF_ROUGH, places=BEST_LANE)
+_CREEP_NEXT = Round("creep next", "random", _CREEP, NEAR_IF_ROUGH, places=NEXT_LANES)
+_CREEP_AGAIN = Round(
+    "creep again", "random", _CREEP, VERY_NEAR_IF_ROUGH, places=THREE_LANES, copies=2
+)
+_FINE = Round("polish", "summit", _POLISH, NEAR, places=THREE_LANES)
 
-def _seeking(name: str, start: Start, schedule: Schedule, gap: Gap, seeded: int = 0) -> Round:
-    return Round(name, start, schedule, gap, seeded=seeded, seeks_cliffs=True)
-
-
-_IN_SIGHT_OF_CLIFFS = Gap(smooth=0.003, rough=3)
+_WIDE = Round("wide", "summit", _BLURRED, IN_SIGHT_IF_ROUGH, seeded=3, seeks_cliffs=True)
 # Blur can mislead too, above all where activations saturate, so rough images get both views.
-_SHARP = _seeking("sharp", "random", Schedule(steps=5, last_pace=1), _IN_SIGHT_OF_CLIFFS, seeded=9)
-_WIDE = _seeking(
-    "wide", "summit", Schedule(steps=12, last_pace=0.2, blur=1), Gap(0.01, 1), seeded=1
+_SHARP = replace(
+    _WIDE, name="sharp", start="random", schedule=Schedule(steps=5, last_pace=1), seeded=EVERY_LANE
 )
-_OUTSIDE = _seeking(
-    "outside", "origin", Schedule(steps=20, blur=1, stretch=1), Gap(0.03, 0.5), seeded=1
+_OUTSIDE = Round(
+    "outside", "origin", Schedule(steps=20, blur=1, stretch=1), NEAR, seeded=1, seeks_cliffs=True
 )
-_PLAIN = _seeking(
-    "plain", "origin", Schedule(steps=24, first_pace=2, last_pace=0.05), NEAR_IF_ROUGH
+_PLAIN = Round(
+    "plain",
+    "origin",
+    Schedule(steps=24, first_pace=2, last_pace=0.05),
+    NEAR_IF_ROUGH,
+    seeks_cliffs=True,
+)
+# Saturating activations make a landscape of plateaus, where only many fresh starts will do.
+_PLATEAU_SHARP = replace(
+    _SHARP, name="plateau", schedule=replace(_PLATEAU, blur=0), only="saturating"
+)
+_PLATEAU_BLURRED = replace(_PLATEAU_SHARP, name="plateau blurred", schedule=_PLATEAU, seeded=5)
+_PLATEAU_NEAR = replace(
+    _PLATEAU_BLURRED, name="plateau near", gap=NEAR_IF_ROUGH, seeded=0, copies=6
 )
 
 
-def _restarts(name: str, count: int, steps: int, gap: Gap) -> tuple[Round, ...]:
+def _restarts(name: str, count: int, gap: Gap, steps: int = _RESTART.steps) -> list[Round]:
     """Climbs that differ in their start, blur and stretch."""
     starts: tuple[Start, ...] = ("dark", "random", "blocks", "random", "bright")
-    ways = zip(cycle(starts), cycle((2.0, 0.5, 0.2, 1.0)), cycle((0.0, 2.0, 0.0, 0.5, 1.0, 0.0)))
-    return tuple(
-        _seeking(
-            name,
-            start,
-            Schedule(steps=steps, blur=blur, stretch=stretch, last_pace=0.05, momentum=0.4),
-            gap,
-        )
-        for start, blur, stretch in islice(ways, count)
-    )
+    blurs, stretches = (2.0, 0.5, 0.2, 1.0), (0.0, 2.0, 0.0, 0.5, 1.0, 0.0)
+    rounds = []
+    for start, blur, stretch in islice(zip(cycle(starts), cycle(blurs), cycle(stretches)), count):
+        schedule = replace(_RESTART, steps=steps, blur=blur, stretch=stretch)
+        rounds.append(Round(name, start, schedule, gap, seeks_cliffs=True))
+    return rounds
 
 
-def _shakes(count: int, gap: Gap) -> tuple[Round, ...]:
+def _shakes(count: int) -> list[Round]:
     """Climbs from the best point with part of it redrawn, then a very fine one."""
-    shake = Schedule(steps=50, first_pace=1, last_pace=0.02, blur=0.25)
-    finish = Schedule(steps=100, first_pace=0.2, last_pace=0.004)
-    return (
-        *[Round("shake", "shaken", shake, gap, copies=3)] * count,
-        Round("finish", "summit", finish, gap),
-    )
+    shake = Round("shake", "shaken", _SHAKE, ALL_BUT, places=THREE_LANES, copies=3)
+    return [*[shake] * count, Round("finish", "summit", _FINISH, ALL_BUT, places=THREE_LANES)]
 
 
-def _plateau(name: str, blur: float, gap: Gap, seeded: int = 0, copies: int = 1) -> Round:
-    """Saturating activations make a landscape of plateaus, where only many fresh starts will do."""
-    climb = _seeking(name, "random", Schedule(steps=20, last_pace=0.15, blur=blur), gap, seeded)
-    return replace(climb, copies=copies, saturating_only=True)
-
-
-_PLATEAUS = (
-    _plateau("plateau", 0.0, _IN_SIGHT_OF_CLIFFS, seeded=9),
-    _plateau("plateau blurred", 0.2, _IN_SIGHT_OF_CLIFFS, seeded=5),
-)
-_PLATEAU_NEAR = _plateau("plateau near", 0.2, Gap(0.003, 0.5), copies=6)
-_FIRST_LOOK = (SCREEN, _BEST, _CREEP_BEST, _NEXT)
-_SEARCH = (
+_FIRST_LOOK = [SCREEN, _FOLLOW_BEST, _CREEP_BEST, _FOLLOW_NEXT]
+_SEARCH = [
     *_FIRST_LOOK,
-    _OTHERS,
+    _FOLLOW_OTHERS,
     _CREEP_NEXT,
-    _AGAIN,
+    _FOLLOW_AGAIN,
     _CREEP_AGAIN,
     _WIDE,
     _SHARP,
     _OUTSIDE,
     _PLAIN,
-    *_restarts("restart", 3, 24, NEAR_IF_ROUGH),
-    *_PLATEAUS,
+    *_restarts("restart", count=3, gap=NEAR),
+    _PLATEAU_SHARP,
+    _PLATEAU_BLURRED,
     _PLATEAU_NEAR,
     _FINE,
-)
-_AT_BUDGET = (
-    *_SEARCH,
+]
+_NEAR_MISSES = [
     _CREEP_AGAIN,
-    *_restarts("long restart", 5, 40, VERY_NEAR),
+    *_restarts("long restart", count=5, gap=VERY_NEAR, steps=40),
     replace(_FINE, name="late polish", gap=VERY_NEAR),
-    *_restarts("last restart", 4, 50, ALL_BUT),
-    *_shakes(4, ALL_BUT),
-)
+    *_restarts("last restart", count=4, gap=ALL_BUT, steps=50),
+    *_shakes(count=4),
+]
 
+# Without a budget an image's best lane has no gap, so other rules decide who enters.
 _CLOSE_IN = replace(_FOLLOW, steps=20, precision=0.005)
-_MINIMAL = (
-    SCREEN,
-    *(replace(r, schedule=_CLOSE_IN) for r in (_BEST, _NEXT, _OTHERS)),
-    replace(_WIDE, places=BEST_LANE, cliffs_only=True),
-    *(replace(r, places=range(r.seeded)) for r in _PLATEAUS),
-    *[replace(_PLATEAU_NEAR, places=range(2))] * 1,
-    *[
-        Round(
-            "creep",
-            "random",
-            _CREEP,
-            Gap(0.3, 0.3),
-            range(3),
-            unsettled_only=True,
-            uneven_only=True,
-        )
-    ]
-    * 8,
+_CONTENDING = Gap(smooth=0.03, rough=0.03)
+_CLOSING_IN = [SCREEN, *(replace(r, schedule=_CLOSE_IN) for r in (_FOLLOW_BEST, _FOLLOW_NEXT))]
+_MINIMAL = [
+    *_CLOSING_IN,
+    replace(_FOLLOW_OTHERS, schedule=_CLOSE_IN),
+    replace(_WIDE, places=BEST_LANE, only="cliffs"),
+    _PLATEAU_SHARP,
+    replace(_PLATEAU_BLURRED, places=range(_PLATEAU_BLURRED.seeded)),
+    replace(_PLATEAU_NEAR, places=TWO_LANES),
+    *[replace(_CREEP_BEST, places=THREE_LANES, only="uneven", while_cutting=True)] * 8,
     *(
-        replace(r, places=range(2), unsettled_only=True)
-        for r in _restarts("restart", 12, 24, Gap(0.03, 0.03))
+        replace(restart, places=TWO_LANES, while_cutting=True)
+        for restart in _restarts("restart", count=12, gap=_CONTENDING)
     ),
     replace(_FINE, places=BEST_LANE, schedule=replace(_POLISH, steps=24)),
-)
+]
 
-_ANY_NEAR_MISS = Gap(smooth=0.06, rough=0.06)
-COURSES = {
-    "quick": Course(
-        _FIRST_LOOK,
-        _MINIMAL[:3],
-        rivals=3,
-        square_gates=(Gate(queries=30, of_gradients=1.0), Gate(queries=500)),
-    ),
-    "standard": Course(_AT_BUDGET, _MINIMAL),
-    "thorough": Course(
-        (
-            *(replace(r, seeded=r.seeded + 1, gap=Gap(*(2 * g for g in r.gap))) for r in _SEARCH),
-            *_restarts("long restart", 5, 50, NEAR_IF_ROUGH),
-            *_restarts("last restart", 15, 100, _ANY_NEAR_MISS),
-            *_shakes(18, ALL_BUT),
-        ),
-        (
-            *_MINIMAL,
-            *_restarts("long restart", 10, 50, _ANY_NEAR_MISS),
-            *_shakes(1, ALL_BUT),
-        ),
-        rivals=20,
-        least_roughness=1.0,
-        skips_negligible=False,
-        square_gates=(
-            Gate(queries=200, of_gradients=0.6, of_way=0.05),
-            Gate(queries=1000, of_gradients=0.9, of_way=0.3),
-            Gate(queries=5000),
-        ),
-    ),
-}
-# For a model on which a second opinion has shown the race's judgement to be wrong.
-WARY = Course(_AT_BUDGET, COURSES["thorough"].minimal, least_roughness=1.0, square_gates=())
+_SQUARE = [
+    Gate(queries=30, of_gradients=0.8, of_way=0.01),
+    Gate(queries=150, of_gradients=0.95, of_way=0.05),
+    Gate(queries=600, of_gradients=1.0, of_way=0.4),
+    Gate(queries=2000, of_gradients=1.0, of_way=0.8),
+    Gate(queries=5000),
+]
+
+QUICK = Course(
+    at_budget=_FIRST_LOOK,
+    minimal=_CLOSING_IN,
+    square=[Gate(queries=30, of_gradients=1.0), Gate(queries=500)],
+    rivals=3,
+)
+STANDARD = Course(at_budget=[*_SEARCH, *_NEAR_MISSES], minimal=_MINIMAL, square=_SQUARE)
+THOROUGH = Course(
+    at_budget=[
+        *(replace(r, seeded=r.seeded + 1, gap=r.gap.times(2)) for r in _SEARCH),
+        *_restarts("long restart", count=5, gap=NEAR, steps=50),
+        *_restarts("last restart", count=15, gap=VERY_NEAR, steps=100),
+        *[_CREEP_AGAIN] * 3,
+        *_shakes(count=16),
+    ],
+    minimal=[
+        *_MINIMAL,
+        *_restarts("long restart", count=10, gap=VERY_NEAR, steps=50),
+        *_shakes(count=1),
+    ],
+    square=[
+        Gate(queries=200, of_gradients=0.6, of_way=0.05),
+        Gate(queries=1000, of_gradients=0.9, of_way=0.3),
+        Gate(queries=5000),
+    ],
+    rivals=20,
+    trusts_terrain=False,
+)
+COURSES = {"quick": QUICK, "standard": STANDARD, "thorough": THOROUGH}
+
+# For a second opinion: where the race has misjudged the terrain, and with another guide.
+WARY = Course(at_budget=STANDARD.at_budget, minimal=THOROUGH.minimal, trusts_terrain=False)
+GUIDED = Course(
+    at_budget=[SCREEN, _FOLLOW_BEST, _FOLLOW_NEXT, _FOLLOW_OTHERS, _FOLLOW_AGAIN, _FINE],
+    minimal=_MINIMAL,
+)

@@ -42,12 +42,15 @@ class Terrain(Rowwise):
             haze=haze_for(delta, span),
         )
 
-    def at_least(self, roughness: float) -> "Terrain":
-        floored = self.roughness.clamp_min(roughness), self.cliffs.clamp_min(roughness)
-        return Terrain(*floored, self.haze)
+    def at_its_worst(self) -> "Terrain":
+        return Terrain(torch.ones_like(self.roughness), torch.ones_like(self.cliffs), self.haze)
 
-    def only_where(self, counts: Tensor) -> "Terrain":
-        return Terrain(self.roughness * counts, self.cliffs * counts, self.haze)
+    def smooth_where(self, chosen: Tensor) -> "Terrain":
+        return Terrain(self.roughness * ~chosen, self.cliffs * ~chosen, self.haze)
+
+    @property
+    def is_rough(self) -> Tensor:
+        return self.roughness > 0.5
 
     @property
     def may_hide_cliffs(self) -> Tensor:

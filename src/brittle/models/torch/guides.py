@@ -131,7 +131,7 @@ def _try(examined: Examined, feed: Feed, repair: Repair = "none", tap: Tap | Non
         return tensor.detach()
 
     def watched(images: Tensor) -> Any:
-        seen.rows = len(images)
+        seen.images = images.shape
         with seen:
             return scorer.answer(images)
 

@@ -5,6 +5,7 @@ little it would take to change their output. Inside `Surrogate`, they report the
 blurred version instead. Nothing in the model is edited: the calls are caught as they are made.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sized
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from brittle.models.outputs import call_name
 _RAMPS = {"relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus"}
 _SATURATING = {"tanh", "sigmoid", "hardtanh", "hardsigmoid", "softsign", "clamp", "clip"}
 _STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
+_LEAST_SHARE = 0.01  # of all activations' values, for a kind to count
 _FIRST_LAYERS = {"conv2d", "convolution", "linear"}
 
 # What stands in for the gradient where the model's own is dead.
@@ -120,8 +122,8 @@ class Activations(TorchFunctionMode):
         """`saved` grows whenever the pass keeps a tensor for its way back."""
         super().__init__()
         self.saved = saved
-        self.rows = 0  # in the batch that is passing
-        self.kinds: set[str] = set()
+        self.images = torch.Size()  # the shape of the batch that is passing
+        self._values = Counter[str]()
         # Under checkpointing they keep nothing, and run again later, where no blur reaches them.
         self.are_recomputed = False
 
@@ -130,10 +132,20 @@ class Activations(TorchFunctionMode):
     ) -> Any:
         before, name = len(self.saved), call_name(func)
         result = func(*args, **(kwargs or {}))
-        if _is_activation(name, result, self.rows) and result.requires_grad:
-            self.kinds.add("saturating" if name in _SATURATING else "ramp")
+        if _is_activation(name, result, self.images[0]) and result.requires_grad:
             self.are_recomputed |= len(self.saved) == before
+            is_clamp = name in ("clamp", "clip")
+            limits = [limit for limit in (*args[1:], *(kwargs or {}).values()) if limit is not None]
+            saturates = name in _SATURATING and not (is_clamp and len(limits) < 2)
+            if not (is_clamp and result.shape == self.images):  # that only keeps pixels in range
+                self._values["saturating" if saturates else "ramp"] += result.numel()
         return result
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        """A clamp on the probabilities, or a few gates, do not shape the landscape."""
+        least = _LEAST_SHARE * self._values.total()
+        return frozenset(kind for kind, values in self._values.items() if values > least)
 
 
 def _is_activation(name: str, z: Any, rows: int) -> bool:
