@@ -40,13 +40,18 @@ def digits_file(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def digits(digits_file):
+def all_digits(digits_file):
+    arrays = np.load(digits_file)
+    x = torch.from_numpy(arrays["images"]).permute(0, 3, 1, 2) / 255
+    return x.contiguous(), torch.from_numpy(arrays["labels"])
+
+
+@pytest.fixture(scope="session")
+def digits(digits_file, all_digits):
     """A real CNN, its folder, and 40 digits."""
     folder = digits_file.parent / "model"
     model = brittle.train(digits_file, "small-cnn", out=folder, epochs=4, batch_size=32)
-    arrays = np.load(digits_file)
-    x = torch.from_numpy(arrays["images"][::63]).permute(0, 3, 1, 2) / 255
-    y = torch.from_numpy(arrays["labels"][::63])
+    x, y = (part[::63].clone() for part in all_digits)
     return SimpleNamespace(model=model.cpu(), folder=folder, data=(x, y), x=x, y=y)
 
 

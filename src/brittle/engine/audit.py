@@ -3,9 +3,11 @@
 The sample is the first survivors in the order of work, so no batch, worker or stop changes it.
 """
 
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -51,41 +53,58 @@ class Auditor:
 
     def review(self, parts: list[Part]) -> tuple[list[Part], Audit, list[Means]]:
         """The parts with what was found, its account, and the means that got through."""
-        sample = list(islice(self._survivors(parts), _PARTICULAR_SAMPLE))
-        if not sample:
+        if not any(self._survivors(parts)):
             return parts, Audit(checked=0, fell=0), []
+        checked, fallen, adopted = set[int](), set[int](), []
         with private_state(self.job.config.seed, self.job.scorer.device):
-            every = list(all_means(self.job.guide, self.job.look_inside()))
-            sample = sample if any(means.is_particular for means in every) else sample[:_SAMPLE]
-            standing, adopted = dict(sample), []
-            for means in every:
-                chosen = sample if means.is_particular else sample[:_SAMPLE]
-                if fallen := self._broken_by(means, {i: e for i, e in chosen if i in standing}):
-                    standing = {i: eps for i, eps in standing.items() if i not in fallen}
+            for means in all_means(self.job.guide, self.job.look_inside()):
+                sample = self._sample(parts, means)
+                checked |= sample.keys()
+                if broken := self._broken_by(means, {i: sample[i] for i in sample.keys() - fallen}):
+                    fallen |= broken
                     # One image may be luck, which is no reason for more than the same again.
-                    adopted.append(means if len(fallen) > 1 else means._replace(follow_up=None))
+                    adopted.append(means if len(broken) > 1 else means._replace(follow_up=None))
         names = list(dict.fromkeys(means.name for means in adopted))
-        audit = Audit(checked=len(sample), fell=len(sample) - len(standing), means=names)
+        audit = Audit(checked=len(checked), fell=len(fallen), means=names)
         if not adopted:
             return parts, audit, []
         self.job.reporter.say(
             f"A second opinion got through, so all survivors get {listing(names)}."
         )
         amended = [self._amended(part, adopted) for part in parts]
-        audit.survivors = len(before := dict(self._survivors(parts)))
-        for part in amended:
-            audit.fell_in_all += sum(
-                self._distance(image) <= at_most(before[position])
-                for position, image in zip(part.positions, part.images, strict=True)
-                if position in before
-            )
+        self._count_losses(audit, parts, amended)
         return amended, audit, adopted
 
-    def _survivors(self, parts: Sequence[Part]) -> Iterator[tuple[int, float]]:
-        """Each one's position, and the largest budget that it has survived."""
+    def _sample(self, parts: Sequence[Part], means: Means) -> dict[int, float]:
+        ball, least = self.job.threat, 0.0
+        if self.job.budgets is None and isinstance(ball, Ball) and not means.is_inner:
+            least = SLIGHT * ball.negligible(self.job.sample.shape[1])
+        size = _PARTICULAR_SAMPLE if means.is_particular else _SAMPLE
+        return dict(islice(self._survivors(parts, least), size))
+
+    def _count_losses(self, audit: Audit, parts: Sequence[Part], amended: Sequence[Part]) -> None:
+        survived = dict(self._survivors(parts))
+        before, after = (
+            {
+                position: self._distance(image)
+                for part in some
+                for position, image in zip(part.positions, part.images, strict=True)
+                if position in survived
+            }
+            for some in (parts, amended)
+        )
+        audit.survivors = len(survived)
+        audit.fell_in_all = sum(after[i] <= at_most(eps) for i, eps in survived.items())
+        old, new = sorted(before.values()), sorted(after.values())
+        budgets = [at_most(eps) for eps in self.job.budgets or new]
+        audit.most_at_one_budget = max(bisect(new, eps) - bisect(old, eps) for eps in budgets)
+
+    def _survivors(self, parts: Sequence[Part], least: float = 0) -> Iterator[tuple[int, float]]:
+        """Of those farther than `least`, the position and the largest budget survived."""
         for part in parts:
             for position, image in zip(part.positions, part.images, strict=True):
-                if image.is_eligible and (eps := self._survived(self._distance(image))):
+                distance = self._distance(image)
+                if image.is_eligible and distance > least and (eps := self._survived(distance)):
                     yield position, eps
 
     def _distance(self, image: ImageRecord) -> float:
@@ -96,8 +115,6 @@ class Auditor:
         assert isinstance(job.threat, Ball)
         if job.budgets is not None:
             return largest_below(job.budgets, distance)
-        if not distance > SLIGHT * job.threat.negligible(values):
-            return 0.0
         closer = min((1 - _SHORTCUT) * distance, job.threat.diameter(values))
         return float(closer // 1) if job.threat.order == 0 else closer
 
@@ -108,7 +125,9 @@ class Auditor:
             found = sweep.at(eps).best.distance.isfinite().tolist()
             return [i for i, is_found in zip(positions, found, strict=True) if is_found]
 
-        return {i for some in Batches(self.job.at_once).over([*standing], try_on) for i in some}
+        return {
+            i for some in Batches(self.job.at_once).over(sorted(standing), try_on) for i in some
+        }
 
     def _amended(self, part: Part, adopted: list[Means]) -> Part:
         """It is stored beside the part itself, from which a later stop takes its own sample."""
@@ -185,7 +204,7 @@ def about_audit(audit: Audit) -> Iterator[Finding]:
         f"{listing(audit.means)}. That was then used on all {audit.survivors:,} survivors, and "
         f"broke {audit.fell_in_all:,}."
     )
-    if audit.fell_in_all <= max(1, _LUCK * audit.survivors):
+    if audit.most_at_one_budget <= ceil(_LUCK * audit.survivors):
         advice = "They are counted. So few are near misses, and no sign of a misleading model."
         yield Finding(code="near-miss", message=message, advice=advice, blocks_gate=False)
     else:

@@ -170,6 +170,7 @@ class Audit(BaseModel):
     means: list[str] = []
     survivors: int = 0
     fell_in_all: int = 0
+    most_at_one_budget: int = 0  # how far that lowered the curve, in images
 
 
 class Provenance(BaseModel):

@@ -19,7 +19,7 @@ from brittle.threats import Ball
 # Where Square has broken an image, the shares of that distance which it tries next.
 _SQUARE_CUTS = (0.9, 0.5, 0.8, 0.95)
 _UNBLURRED_YARDSTICK = 0.85
-# An image within so many negligible changes of an example gets only a short race, and no audit.
+# An image within so many negligible changes of an example gets a short race and a short audit.
 SLIGHT = 2
 
 

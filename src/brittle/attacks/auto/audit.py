@@ -71,6 +71,7 @@ class Means(NamedTuple):
     probe: Attack  # for the sample, and then for all survivors if it breaks any
     follow_up: Attack | None = None  # for all of them too, if it breaks several
     is_particular: bool = False  # something in this model speaks for it, so it gets a larger sample
+    is_inner: bool = False  # few models have such a guide, so even slight distances are worth a try
 
     @property
     def attacks(self) -> list[Attack]:
@@ -86,7 +87,7 @@ _SHORT = Schedule(steps=6, last_pace=0.5)
 def all_means(guide: Guide, inside: Inside) -> Iterator[Means]:
     """Those that see most come first, so that a finding names the real cause."""
     for name, inner in inside.guides:
-        yield Means(name, inner, Probe(_GUIDED), Guided(), is_particular=True)
+        yield Means(name, inner, Probe(_GUIDED), Guided(), is_particular=True, is_inner=True)
     backwards = guide.behind(_reversing, guide.shape)
     yield Means("the reversed gradient", backwards, Probe(_SHORT), Guided())
     yield Means("coming in from outside the budget", guide, Probe(_FROM_OUTSIDE, rivals=1), Wary())

@@ -31,6 +31,7 @@ _TIMID = 1 / 64  # of the whole range: the first radius where the gradient is de
 class _Dash(Moving):
     radius: Tensor
     deficit: Tensor
+    heat: Tensor
 
 
 def dash(oracle: Oracle[Ball], rows: Rows, negligible: float) -> tuple[Tensor, Tensor]:
@@ -58,11 +59,12 @@ def dash(oracle: Oracle[Ball], rows: Rows, negligible: float) -> tuple[Tensor, T
 def _close_in(oracle: Oracle[Ball], rows: Rows, x: Tensor, radius: Tensor) -> None:
     """Turn the change by a step, then scale it to where the margin should just be met."""
     threat, deficit = oracle.threat, -margin(oracle.clean_logits[rows.image], rows.goal).to(x.dtype)
-    state = _Dash(rows, rows.slots(), x, unit_length(x - rows.origin), radius, deficit)
+    way = unit_length(x - rows.origin)
+    state = _Dash(rows, rows.slots(), x, way, radius, deficit, heat=_FIRST_HEAT * deficit)
     for step in range(_DASH.steps):
         if not len(state.rows):
             return
-        heat = _FIRST_HEAT * (1 - step / _DASH.steps) * state.deficit
+        heat = (1 - step / _DASH.steps) * state.heat
         rows, origin = replace(state.rows, goal=state.rows.goal.softened(heat)), state.rows.origin
         answer = oracle.ask(rows, state.x, rounded_margin)
         state.velocity = unit_length(answer.gradient).add_(state.velocity, alpha=_DASH.momentum)
@@ -79,4 +81,8 @@ def _close_in(oracle: Oracle[Ball], rows: Rows, x: Tensor, radius: Tensor) -> No
         scaled = torch.lerp(origin, turned, (radius / state.radius)[:, None])
         state.x, state.radius = threat.project(origin, scaled, radius), radius
         is_settled = (answer.value > needed) & (radius > (1 - _SETTLED) * best) & (step > 0)
-        state = oracle.drop_broken(state[~is_settled])
+        # What has settled between several classes gets its last steps for the leader alone.
+        is_done = is_settled & (state.heat == 0)
+        state.velocity = state.velocity * ~is_settled[:, None]
+        state.heat = state.heat * ~is_settled
+        state = oracle.drop_broken(state[~is_done])
