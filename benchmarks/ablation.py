@@ -17,7 +17,13 @@ from brittle.attacks.auto.race import Race
 from brittle.attacks.auto.rounds import STANDARD
 from brittle.randomness import image_keys
 
-ROUNDS = list(dict.fromkeys(round_.name for round_ in STANDARD.at_budget))
+
+def kind(round_):
+    """The creeps differ only in which lanes enter, and stand in for one another."""
+    return "creep" if round_.name.startswith("creep") else round_.name
+
+
+ROUNDS = list(dict.fromkeys(map(kind, STANDARD.at_budget)))
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Without(Auto):
 
     @property
     def course(self):
-        rounds = [round_ for round_ in STANDARD.at_budget if round_.name != self.dropped]
+        rounds = [round_ for round_ in STANDARD.at_budget if kind(round_) != self.dropped]
         return replace(STANDARD, at_budget=rounds)
 
 
@@ -39,9 +45,9 @@ def watched(evaluate):
     def watch(race, round_, salt):
         meter, rows = race.oracle.guide.meter, race.rows
         before = meter.forwards + meter.backwards
-        standing[round_.name] |= set(rows.key[~race.oracle.broken(rows)].tolist())
+        standing[kind(round_)] |= set(rows.key[~race.oracle.broken(rows)].tolist())
         play(race, round_, salt)
-        passes[round_.name] += meter.forwards + meter.backwards - before
+        passes[kind(round_)] += meter.forwards + meter.backwards - before
 
     with patch.object(Race, "play", watch):
         return evaluate(), passes, standing

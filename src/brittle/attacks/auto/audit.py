@@ -9,7 +9,7 @@ from torch import Tensor
 from brittle.attacks.auto import Auto
 from brittle.attacks.auto.climb import Schedule, climb
 from brittle.attacks.auto.course import Course
-from brittle.attacks.auto.rounds import GUIDED, WARY
+from brittle.attacks.auto.rounds import FROM_FAR_OUTSIDE, GUIDED, WARY
 from brittle.attacks.auto.terrain import haze_for
 from brittle.attacks.base import Attack
 from brittle.attacks.oracle import Oracle, Rows
@@ -78,7 +78,6 @@ class Means(NamedTuple):
         return [self.probe, self.follow_up] if self.follow_up else [self.probe]
 
 
-_FROM_OUTSIDE = Schedule(steps=20, last_pace=0.1, stretch=3, blur=0.3)
 _THROUGH_NOISE = Schedule(steps=24, first_pace=2, last_pace=0.3, momentum=0.95, noise=3)
 _GUIDED = Schedule(steps=10, last_pace=0.2, blur=0.3)
 _SHORT = Schedule(steps=6, last_pace=0.5)
@@ -90,7 +89,8 @@ def all_means(guide: Guide, inside: Inside) -> Iterator[Means]:
         yield Means(name, inner, Probe(_GUIDED), Guided(), is_particular=True, is_inner=True)
     backwards = guide.behind(_reversing, guide.shape)
     yield Means("the reversed gradient", backwards, Probe(_SHORT), Guided())
-    yield Means("coming in from outside the budget", guide, Probe(_FROM_OUTSIDE, rivals=1), Wary())
+    from_outside = Probe(FROM_FAR_OUTSIDE, rivals=1)
+    yield Means("coming in from outside the budget", guide, from_outside, Wary())
     yield Means(
         "gradients averaged over noise",
         guide,

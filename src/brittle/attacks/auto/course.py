@@ -35,8 +35,8 @@ class Round:
     copies: int = 1  # of each lane, with different random numbers
     # Its limit follows the chance of cliffs, which is lower where the ground is merely uneven.
     seeks_cliffs: bool = False
-    # For one kind of ground alone, or for models whose activations may saturate.
-    only: Literal["cliffs", "uneven", "saturating"] | None = None
+    # For one kind of ground alone, for models whose activations may saturate, or for L1 and L0.
+    only: Literal["cliffs", "uneven", "saturating", "sparse"] | None = None
     while_cutting: bool = False  # only while rounds of this name keep cutting the image's distance
 
 

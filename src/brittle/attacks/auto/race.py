@@ -81,6 +81,8 @@ class Race:
     def play(self, round_: Round, salt: str) -> None:
         if round_.only == "saturating" and self.oracle.guide.has_only_ramps:
             return
+        if round_.only == "sparse" and not self._is_sparse:
+            return
         enters = self._entrants(round_)
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
             longer = replace(round_.schedule, steps=2 * round_.schedule.steps)
@@ -102,6 +104,10 @@ class Race:
         if not self.moving:
             return self.rows.eps
         return torch.where(self._found(), self.oracle.best.distance[self.rows.image], self.reach)
+
+    @property
+    def _is_sparse(self) -> bool:
+        return self.oracle.threat.order < 2
 
     def _found(self) -> Tensor:
         return self.oracle.best.distance[self.rows.image].isfinite()
@@ -131,7 +137,7 @@ class Race:
 
     def _tries_left(self, round_: Round) -> Tensor:
         """Rough ground and sparse changes have many local optima, so they start with some."""
-        has_many = self.terrain.is_rough | (self.oracle.threat.order < 2)
+        has_many = self.terrain.is_rough | self._is_sparse
         return self._patience.get(round_.name, (has_many | ~self._found()) * (_PATIENCE - 1))
 
     def _run(self, enters: Tensor, round_: Round, salt: str) -> None:

@@ -32,6 +32,7 @@ _SHAKE = Schedule(steps=50, first_pace=1, last_pace=0.02, blur=0.25)
 _RESTART = Schedule(steps=24, last_pace=0.05, momentum=0.4)
 _BLURRED = Schedule(steps=12, last_pace=0.2, blur=1)
 _PLATEAU = Schedule(steps=20, last_pace=0.15, blur=0.2)
+FROM_FAR_OUTSIDE = Schedule(steps=20, stretch=3, blur=0.3)
 
 # One blurred step tells how fast each rival can gain. The clean logits alone do not.
 SCREEN = Round("screen", "origin", Schedule(steps=2, blur=0.5), ANY_CHANCE, seeded=EVERY_LANE)
@@ -51,25 +52,17 @@ _CREEP_AGAIN = Round(
 _FINE = Round("polish", "summit", _POLISH, NEAR, places=THREE_LANES)
 
 _WIDE = Round("wide", "summit", _BLURRED, IN_SIGHT_IF_ROUGH, seeded=3, seeks_cliffs=True)
-# Blur can mislead too, above all where activations saturate, so rough images get both views.
-_SHARP = replace(
-    _WIDE, name="sharp", start="random", schedule=Schedule(steps=5, last_pace=1), seeded=EVERY_LANE
-)
 _OUTSIDE = Round(
     "outside", "origin", Schedule(steps=20, blur=1, stretch=1), NEAR, seeded=1, seeks_cliffs=True
 )
-_PLAIN = Round(
-    "plain",
-    "origin",
-    Schedule(steps=24, first_pace=2, last_pace=0.05),
-    NEAR_IF_ROUGH,
-    seeks_cliffs=True,
-)
 # Saturating activations make a landscape of plateaus, where only many fresh starts will do.
-_PLATEAU_SHARP = replace(
-    _SHARP, name="plateau", schedule=replace(_PLATEAU, blur=0), only="saturating"
+# Blur can mislead there too, so they get both views.
+_PLATEAU_BLURRED = replace(
+    _WIDE, name="plateau blurred", start="random", schedule=_PLATEAU, seeded=5, only="saturating"
 )
-_PLATEAU_BLURRED = replace(_PLATEAU_SHARP, name="plateau blurred", schedule=_PLATEAU, seeded=5)
+_PLATEAU_SHARP = replace(
+    _PLATEAU_BLURRED, name="plateau sharp", schedule=replace(_PLATEAU, blur=0), seeded=EVERY_LANE
+)
 _PLATEAU_NEAR = replace(
     _PLATEAU_BLURRED, name="plateau near", gap=NEAR_IF_ROUGH, seeded=0, copies=6
 )
@@ -100,9 +93,7 @@ _SEARCH = [
     _FOLLOW_AGAIN,
     _CREEP_AGAIN,
     _WIDE,
-    _SHARP,
     _OUTSIDE,
-    _PLAIN,
     *_restarts("restart", count=3, gap=NEAR),
     _PLATEAU_SHARP,
     _PLATEAU_BLURRED,
@@ -112,7 +103,6 @@ _SEARCH = [
 _NEAR_MISSES = [
     _CREEP_AGAIN,
     *_restarts("long restart", count=5, gap=VERY_NEAR, steps=40),
-    replace(_FINE, name="late polish", gap=VERY_NEAR),
     *_restarts("last restart", count=4, gap=ALL_BUT, steps=50),
     *_shakes(count=4),
 ]
@@ -133,6 +123,7 @@ _MINIMAL = [
         replace(restart, places=TWO_LANES, while_cutting=True)
         for restart in _restarts("restart", count=12, gap=_CONTENDING)
     ),
+    Round("outside", "random", FROM_FAR_OUTSIDE, _CONTENDING, places=BEST_LANE, only="sparse"),
     replace(_FINE, places=BEST_LANE, schedule=replace(_POLISH, steps=24)),
 ]
 
@@ -162,7 +153,7 @@ THOROUGH = Course(
     minimal=[
         *_MINIMAL,
         *_restarts("long restart", count=10, gap=VERY_NEAR, steps=50),
-        *_shakes(count=1),
+        *_shakes(count=6),
     ],
     square=[
         Gate(queries=200, of_gradients=0.6, of_way=0.05),

@@ -6,6 +6,8 @@ from torch import Tensor
 from brittle.randomness import signs, uniform
 from brittle.threats.norms.ball import Ball, Pace
 
+_MOST_LOYALTY = 0.5  # with more, a slow search would never swap a value
+
 
 def strongest(scores: Tensor, count: Tensor) -> Tensor:
     """A mask of each row's `count` highest scores."""
@@ -39,7 +41,7 @@ class L0(Ball):
         """Change the values that promise most. Those changed already keep their place unless
         clearly outbid, and the lower the pace, the more clearly."""
         wall = self.wall(origin, way)
-        loyalty = (0.05 / pace * torch.ones_like(eps))[:, None]
+        loyalty = (0.05 / pace * torch.ones_like(eps)).clamp_max(_MOST_LOYALTY)[:, None]
         worth = way * (wall - origin) * (1 + (x - origin).sign().abs_() * loyalty)
         return torch.where(strongest(worth, eps), wall, origin)
 
