@@ -33,6 +33,7 @@ class Round:
     # Where there may be cliffs, early progress says little: this many enter whatever their gap.
     seeded: int = 0
     copies: int = 1  # of each lane, with different random numbers
+    changes_lanes: bool = False  # it climbs for whichever class leads, and counts for that one
     # Its limit follows the chance of cliffs, which is lower where the ground is merely uneven.
     seeks_cliffs: bool = False
     # For one kind of ground alone, for models whose activations may saturate, or for L1 and L0.

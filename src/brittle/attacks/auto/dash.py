@@ -18,6 +18,7 @@ _FIRST_HEAT = 0.08
 _TRUSTED_GAIN = 0.2  # of what the gradient promises for a step
 _OVERSHOOT = 0.002  # of the clean lead, so that most steps end just past the boundary
 _SETTLED = 0.003  # a step that would cut the distance by less is the last
+_FLAT = 0.98  # the cosine between a gradient and those before it
 _LARGEST_CUT, _LARGEST_GROWTH = 0.7, 2.0
 # Flat models may take several tries, each with more blur.
 _SEARCHES = tuple(
@@ -67,7 +68,9 @@ def _close_in(oracle: Oracle[Ball], rows: Rows, x: Tensor, radius: Tensor) -> No
         heat = (1 - step / _DASH.steps) * state.heat
         rows, origin = replace(state.rows, goal=state.rows.goal.softened(heat)), state.rows.origin
         answer = oracle.ask(rows, state.x, rounded_margin)
-        state.velocity = unit_length(answer.gradient).add_(state.velocity, alpha=_DASH.momentum)
+        slope = unit_length(answer.gradient)
+        is_flat = (slope * unit_length(state.velocity)).sum(1) > _FLAT
+        state.velocity = slope.add_(state.velocity, alpha=_DASH.momentum)
         turned = threat.advance(origin, state.x, state.velocity, state.radius, _DASH.pace(step))
 
         needed = oracle.needed_lead(answer.logits)
@@ -81,8 +84,8 @@ def _close_in(oracle: Oracle[Ball], rows: Rows, x: Tensor, radius: Tensor) -> No
         scaled = torch.lerp(origin, turned, (radius / state.radius)[:, None])
         state.x, state.radius = threat.project(origin, scaled, radius), radius
         is_settled = (answer.value > needed) & (radius > (1 - _SETTLED) * best) & (step > 0)
-        # What has settled between several classes gets its last steps for the leader alone.
-        is_done = is_settled & (state.heat == 0)
+        # On flat ground, a last few steps for the leading class alone make the distance exact.
+        is_done = is_settled & ((state.heat == 0) | ~is_flat)
         state.velocity = state.velocity * ~is_settled[:, None]
         state.heat = state.heat * ~is_settled
         state = oracle.drop_broken(state[~is_done])

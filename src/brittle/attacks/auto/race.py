@@ -48,7 +48,7 @@ class Race:
         self.terrain = Terrain.between(
             first, second, x - rows.origin, threat.span, only_ramps=oracle.guide.has_only_ramps
         )
-        self._seen = second.logits
+        self._seen, self._first_gain = second.logits, second.value - first.value
         self._patience: dict[str, Tensor] = {}  # for each kind of fresh start
         self.estimate, self.summit = (
             self.radius()[:, None].clone(),
@@ -74,6 +74,9 @@ class Race:
         deficits = clean.gather(1, goal.label[:, None]) - clean.gather(1, self.rival)
         scale = deficits / deficits.amin(1, keepdim=True).clamp_min(1e-30)
         self.estimate = self.estimate * scale.to(self.estimate.dtype)
+        if not self.moving:  # or as the wrong classes together rose, which may be faster
+            rate = (self._first_gain / self.radius()).clamp_min(0)[:, None]
+            self.estimate = self.estimate.fmin(deficits.to(rate.dtype) / rate)
         self.summit = self.summit.repeat(1, self.rival.shape[1], 1)
         self._is_sharp = self._is_sharp.repeat(1, self.rival.shape[1])
         self._echoes = self._echoes.repeat(1, self.rival.shape[1])
@@ -87,6 +90,8 @@ class Race:
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
             longer = replace(round_.schedule, steps=2 * round_.schedule.steps)
             round_ = replace(round_, schedule=longer)
+        if round_.name == SCREEN.name:  # where the opening gained nothing, it has told nothing
+            enters |= (self.estimate.amin(1).isinf() & self._alive())[:, None]
         if round_.name == SCREEN.name and self.rival is not None:
             self.estimate.masked_fill_(enters, torch.inf)  # a measurement replaces the assumption
         before = self.radius()
@@ -153,7 +158,7 @@ class Race:
         threat, schedule = self.oracle.threat, round_.schedule
         rows, radius, haze = self.rows[image], self.radius()[image], self.terrain.haze[image]
         rows = replace(rows, key=fork(rows.key, salt, lane, copy))
-        if self.rival is not None:
+        if self.rival is not None and not round_.changes_lanes:
             rows = replace(rows, goal=rows.goal.towards(self.rival[image, lane]))
         if self.moving:
             radius = threat.usable(threat.just_under(radius), rows.origin.shape[1])
@@ -161,6 +166,8 @@ class Race:
             haze = torch.where(self._is_sharp[image, lane], haze / 8, haze)
         x = self._start(round_.start, rows, radius, self.summit[image, lane])
         state = climb(self.oracle, rows, x, radius, haze, schedule, moving=self.moving)
+        if self.rival is not None and round_.changes_lanes:
+            lane = self._leading_lane(rows, self.rival[image], state.summit)
         for number in range(round_.copies):
             known = self.estimate[image, lane]
             is_echo = (state.estimate - known).abs() < _ECHO * (known - radius)
@@ -171,6 +178,12 @@ class Race:
             self.estimate[place], self.summit[place] = state.estimate[better], state.summit[better]
             if round_.start != "summit":
                 self._is_sharp[place] = not schedule.blur
+
+    def _leading_lane(self, rows: Rows, rivals: Tensor, x: Tensor) -> Tensor:
+        lane, stands = torch.zeros_like(rows.image), ~self.oracle.broken(rows)
+        if stands.any():
+            lane[stands] = self.oracle.guide.logits(x[stands]).gather(1, rivals[stands]).argmax(1)
+        return lane
 
     def _start(self, start: Start, rows: Rows, radius: Tensor, summit: Tensor) -> Tensor:
         threat = self.oracle.threat

@@ -10,6 +10,7 @@ from brittle.attacks.auto.climb import Schedule
 from brittle.attacks.auto.course import Course, Gap, Gate, Round, Start
 
 ANY_CHANCE = Gap(smooth=4, rough=100)
+ANY_IF_ROUGH = Gap(smooth=0.001, rough=30)
 IN_SIGHT = Gap(smooth=0.5, rough=3)
 IN_SIGHT_IF_ROUGH = Gap(smooth=0.005, rough=3)
 FAIRLY_NEAR = Gap(smooth=0.08, rough=0.5)
@@ -25,8 +26,8 @@ EVERY_LANE = 9
 
 _FOLLOW = Schedule(steps=50, first_pace=2, last_pace=0.04, blur=0.3, follows=True)
 # Short steps from the start stay in narrow valleys that long ones jump over.
-_CREEP = Schedule(steps=50, first_pace=0.3, last_pace=0.04, momentum=0.5)
-_POLISH = Schedule(steps=30, first_pace=0.5, last_pace=0.03, blur=0.1)
+_CREEP = Schedule(steps=50, first_pace=0.15, last_pace=0.015, blur=0.3, momentum=0.75)
+_POLISH = Schedule(steps=40, first_pace=0.3, last_pace=0.008, blur=0.1)
 _FINISH = Schedule(steps=100, first_pace=0.2, last_pace=0.004)
 _SHAKE = Schedule(steps=50, first_pace=1, last_pace=0.02, blur=0.25)
 _RESTART = Schedule(steps=24, last_pace=0.05, momentum=0.4)
@@ -44,7 +45,8 @@ _FOLLOW_OTHERS = Round("follow others", "summit", _FOLLOW, IN_SIGHT, places=OTHE
 _FOLLOW_AGAIN = Round(
     "follow again", "random", replace(_FOLLOW, blur=0), FAIRLY_NEAR, places=THREE_LANES
 )
-_CREEP_BEST = Round("creep", "random", _CREEP, NEAR_IF_ROUGH, places=BEST_LANE)
+# On rough ground, long steps tell neither how near an image is nor to which class.
+_CREEP_FREELY = Round("creep", "random", _CREEP, ANY_IF_ROUGH, places=BEST_LANE, changes_lanes=True)
 _CREEP_NEXT = Round("creep next", "random", _CREEP, NEAR_IF_ROUGH, places=NEXT_LANES)
 _CREEP_AGAIN = Round(
     "creep again", "random", _CREEP, VERY_NEAR_IF_ROUGH, places=THREE_LANES, copies=2
@@ -85,7 +87,7 @@ def _shakes(count: int) -> list[Round]:
     return [*[shake] * count, Round("finish", "summit", _FINISH, ALL_BUT, places=THREE_LANES)]
 
 
-_FIRST_LOOK = [SCREEN, _FOLLOW_BEST, _CREEP_BEST, _FOLLOW_NEXT]
+_FIRST_LOOK = [SCREEN, _FOLLOW_BEST, _CREEP_FREELY, _FOLLOW_NEXT]
 _SEARCH = [
     *_FIRST_LOOK,
     _FOLLOW_OTHERS,
@@ -109,6 +111,7 @@ _NEAR_MISSES = [
 
 # Without a budget an image's best lane has no gap, so other rules decide who enters.
 _CLOSE_IN = replace(_FOLLOW, steps=20, precision=0.005)
+_SHORT_POLISH = replace(_POLISH, steps=24, first_pace=0.5, last_pace=0.03)
 _CONTENDING = Gap(smooth=0.03, rough=0.03)
 _CLOSING_IN = [SCREEN, *(replace(r, schedule=_CLOSE_IN) for r in (_FOLLOW_BEST, _FOLLOW_NEXT))]
 _MINIMAL = [
@@ -118,13 +121,14 @@ _MINIMAL = [
     _PLATEAU_SHARP,
     replace(_PLATEAU_BLURRED, places=range(_PLATEAU_BLURRED.seeded)),
     replace(_PLATEAU_NEAR, places=TWO_LANES),
-    *[replace(_CREEP_BEST, places=THREE_LANES, only="uneven", while_cutting=True)] * 8,
+    replace(_CREEP_FREELY, only="uneven"),
+    *[replace(_CREEP_NEXT, places=THREE_LANES, only="uneven", while_cutting=True)] * 8,
     *(
         replace(restart, places=TWO_LANES, while_cutting=True)
         for restart in _restarts("restart", count=12, gap=_CONTENDING)
     ),
     Round("outside", "random", FROM_FAR_OUTSIDE, _CONTENDING, places=BEST_LANE, only="sparse"),
-    replace(_FINE, places=BEST_LANE, schedule=replace(_POLISH, steps=24)),
+    replace(_FINE, places=BEST_LANE, schedule=_SHORT_POLISH),
 ]
 
 _SQUARE = [
