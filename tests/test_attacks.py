@@ -240,3 +240,21 @@ def test_effort_trades_passes_for_strength(digits):
 def test_unsupported_settings_are_refused_up_front(options, message):
     with pytest.raises(BrittleError, match=message):
         brittle.evaluate("no such model", "no such data", **options)
+
+
+def test_a_change_too_faint_for_a_file_takes_few_passes_and_is_still_exact():
+    problem = linear_problem(shape=(3, 160, 160))
+    result = brittle.evaluate(problem.model, problem.data)
+    ratio = result.distances / problem.exact("linf")
+    assert 0.999 < ratio.min() <= ratio.max() < 1.02 and result.passes < 30 * len(ratio)
+
+
+def test_a_near_tie_is_broken_though_the_first_steps_favour_other_classes():
+    """The leading rival gains on one value alone, which two other classes pull the other way."""
+    layer = torch.nn.Linear(2, 4)
+    with torch.no_grad():
+        layer.weight.copy_(torch.tensor([[0.0, 0], [1, 0], [-2, 0.1], [-2, 0.1]]))
+        layer.bias.copy_(torch.tensor([0, -0.01, -0.2, -0.2]) - layer.weight.sum(1) / 2)
+    model = torch.nn.Sequential(torch.nn.Flatten(), layer)
+    x = torch.full((1, 1, 1, 2), 0.5)
+    assert model(brittle.attack(model, x, eps=0.02, attack="auto")).argmax() == 1

@@ -15,6 +15,7 @@ from torch import Tensor
 from brittle.attacks import Attack, Auto, MinimalAttack
 from brittle.attacks.auto import SLIGHT
 from brittle.attacks.auto.audit import Means, all_means
+from brittle.attacks.auto.dash import negligible_distance
 from brittle.engine.job import Clean, Job
 from brittle.engine.journal import Journal, Part
 from brittle.engine.sweep import Sweep
@@ -78,7 +79,7 @@ class Auditor:
     def _sample(self, parts: Sequence[Part], means: Means) -> dict[int, float]:
         ball, least = self.job.threat, 0.0
         if self.job.budgets is None and isinstance(ball, Ball) and not means.is_inner:
-            least = SLIGHT * ball.negligible(self.job.sample.shape[1])
+            least = SLIGHT * negligible_distance(ball, self.job.sample.shape[1])
         size = _PARTICULAR_SAMPLE if means.is_particular else _SAMPLE
         return dict(islice(self._survivors(parts, least), size))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from brittle.attacks.auto.course import Course, Round
-from brittle.attacks.auto.dash import dash
+from brittle.attacks.auto.dash import dash, negligible_distance
 from brittle.attacks.auto.race import Race
 from brittle.attacks.auto.rounds import COURSES
 from brittle.attacks.base import Attack, MinimalAttack
@@ -63,7 +63,8 @@ class Auto(MinimalAttack):
         return race.outcome()
 
     def minimise(self, oracle: Oracle[Ball], rows: Rows) -> None:
-        negligible = oracle.threat.negligible(rows.origin.shape[1]) * self.course.trusts_terrain
+        negligible = negligible_distance(oracle.threat, rows.origin.shape[1])
+        negligible *= self.course.trusts_terrain
         x, radius = dash(oracle, rows, negligible)
         matters = oracle.best.distance[rows.image] >= negligible
         if not len(rows := rows[matters]):

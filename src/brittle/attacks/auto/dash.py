@@ -1,5 +1,6 @@
 """Each image's first example without a budget. Where the model is nearly linear, also its last."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -26,6 +27,12 @@ _SEARCHES = tuple(
     for steps, blur in ((5, 0.3), (10, 1), (20, 3))
 )
 _TIMID = 1 / 64  # of the whole range: the first radius where the gradient is dead
+_PHOTOGRAPH = 3 * 160**2  # values
+
+
+def negligible_distance(ball: Ball, values: int) -> float:
+    """Not worth more than a dash. Passes over small images are cheap, so for them it is less."""
+    return ball.faintest(values) * min(1.0, math.sqrt(values / _PHOTOGRAPH))
 
 
 @dataclass

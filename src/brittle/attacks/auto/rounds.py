@@ -111,6 +111,7 @@ _NEAR_MISSES = [
 
 # Without a budget an image's best lane has no gap, so other rules decide who enters.
 _CLOSE_IN = replace(_FOLLOW, steps=20, precision=0.005)
+_FINE_BEST = replace(_FINE, places=BEST_LANE)
 _SHORT_POLISH = replace(_POLISH, steps=24, first_pace=0.5, last_pace=0.03)
 _CONTENDING = Gap(smooth=0.03, rough=0.03)
 _CLOSING_IN = [SCREEN, *(replace(r, schedule=_CLOSE_IN) for r in (_FOLLOW_BEST, _FOLLOW_NEXT))]
@@ -121,14 +122,13 @@ _MINIMAL = [
     _PLATEAU_SHARP,
     replace(_PLATEAU_BLURRED, places=range(_PLATEAU_BLURRED.seeded)),
     replace(_PLATEAU_NEAR, places=TWO_LANES),
-    replace(_CREEP_FREELY, only="uneven"),
-    *[replace(_CREEP_NEXT, places=THREE_LANES, only="uneven", while_cutting=True)] * 8,
+    *[replace(r, only="uneven", while_cutting=True) for r in (_CREEP_FREELY, _FINE_BEST)] * 8,
     *(
         replace(restart, places=TWO_LANES, while_cutting=True)
         for restart in _restarts("restart", count=12, gap=_CONTENDING)
     ),
     Round("outside", "random", FROM_FAR_OUTSIDE, _CONTENDING, places=BEST_LANE, only="sparse"),
-    replace(_FINE, places=BEST_LANE, schedule=_SHORT_POLISH),
+    replace(_FINE_BEST, schedule=_SHORT_POLISH),
 ]
 
 _SQUARE = [

@@ -113,8 +113,8 @@ class Ball(Threat):
         """The nearest radius that lets something change, and that the box has room for."""
         return radius.clamp(1e-7 * self.span, self.diameter(values))
 
-    def negligible(self, values: int) -> float:
-        """A distance too small for an 8-bit file to hold, and so not worth knowing exactly."""
+    def faintest(self, values: int) -> float:
+        """About the least that an 8-bit file can hold of a change spread over all values."""
         return 0.0
 
     def just_under(self, distance: Tensor) -> Tensor:

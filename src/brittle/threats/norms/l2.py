@@ -42,7 +42,7 @@ class L2(Ball):
             share = (share + short * spare / slope.clamp_min(1e-30)).clamp_max(1)
         return self.clip(torch.addcmul(origin, delta, share.sqrt()))
 
-    def negligible(self, values: int) -> float:
+    def faintest(self, values: int) -> float:
         # An attack's change is uneven: at a quarter of a level on average, its peaks are several.
         return float(self.span / 255 / 4 * values**0.5)
 

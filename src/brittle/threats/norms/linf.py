@@ -34,7 +34,7 @@ class Linf(Ball):
     def random_inside(self, origin: Tensor, eps: Tensor, keys: Tensor) -> Tensor:
         return self.clip(origin + eps[:, None] * (2 * uniform(keys, origin.shape[1]) - 1))
 
-    def negligible(self, values: int) -> float:
+    def faintest(self, values: int) -> float:
         return self.span / 255
 
     def eight_bit_budget(self, eps: Tensor) -> Tensor:
