@@ -15,8 +15,10 @@ def main():
     arguments.add_argument("--seeds", type=int, default=1)
     arguments.add_argument("--batch-size", type=int, default=250, help="for AutoAttack")
     arguments.add_argument("--alone", action="store_true", help="skip AutoAttack, which is slow")
+    arguments.add_argument("--skip", type=int, default=0, help="leave out the first N of those")
     options = arguments.parse_args()
     model, x, y = load(options)
+    x, y = x[options.skip :], y[options.skip :]
     print(f"{int(right(model, x, y).sum())} of {len(x)} right when clean")
     threat = {"norm": options.norm, "eps": options.eps}
     costs = []

@@ -18,7 +18,7 @@ _DASH = Schedule(steps=18, first_pace=2, last_pace=0.12, momentum=0.4)
 _FIRST_HEAT = 0.08
 _TRUSTED_GAIN = 0.2  # of what the gradient promises for a step
 _OVERSHOOT = 0.002  # of the clean lead, so that most steps end just past the boundary
-_SETTLED = 0.003  # a step that would cut the distance by less is the last
+_SETTLED = 0.005  # a step that would cut the distance by less is the last
 _FLAT = 0.98  # the cosine between a gradient and those before it
 _LARGEST_CUT, _LARGEST_GROWTH = 0.7, 2.0
 # Flat models may take several tries, each with more blur.
