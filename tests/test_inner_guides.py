@@ -197,3 +197,52 @@ def test_a_unanimous_vote_of_noisy_copies_is_still_random(linear):
 def test_one_clamp_does_not_make_a_model_saturating(net, data, change, only_ramps):
     examined = brittle.load_model(Wrapped(net, **change)).examine(Trial(data[0][:4]))
     assert examined.guide.has_only_ramps == only_ramps
+
+
+def under_no_grad(x, net):
+    with torch.no_grad():
+        return net(x)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        under_no_grad,
+        lambda x, net: net(x.detach()),
+        lambda x, net: net((x * 255).round().byte() / 255),
+    ],
+)
+def test_a_member_that_hides_its_gradient_is_found(net, data, hidden):
+    other = reader().eval()
+    twin, model = (
+        Composed(lambda x, a, b, run=run: run(x, a) + 0.1 * b(x), net, other)
+        for run in (lambda x, net: net(x), hidden)
+    )
+    expected, result = (brittle.evaluate(m, data, eps=15 / 255) for m in (twin, model))
+    assert left(result) <= left(expected) + 1 and not expected.findings
+    assert "a branch that hides it" in result.run.audit.means[0]
+
+
+def test_two_classes_have_inner_scores_too(net, data):
+    head = nn.Linear(10, 2).requires_grad_(False)
+    head.weight.copy_(torch.eye(2).repeat(1, 5))
+
+    def wavy(x, net):
+        lead = net(x).diff()
+        return F.pad(lead * (1 + 0.6 * torch.sin(6 * lead.abs())), (1, 0))
+
+    plain = nn.Sequential(net, head)
+    examined = [
+        brittle.load_model(model).examine(Trial(data[0][:8]))
+        for model in (plain, Composed(wavy, plain))
+    ]
+    assert [bool(each.look_inside().guides) for each in examined] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "scripted", [torch.jit.script, lambda m: torch.jit.trace(m, torch.rand(2, 1, 28, 28))]
+)
+def test_torchscript_gives_the_same_result(net, data, plain, scripted):
+    with_buffers = nn.Sequential(nn.BatchNorm2d(1).eval(), net)
+    result = brittle.evaluate(scripted(with_buffers), data, eps=EPS)
+    assert left(result) == left(plain) and not result.findings

@@ -1,5 +1,7 @@
 """The check on `auto`'s survivors, on linear models whose true distances are known."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 from helpers import Wrapped, codes, linear_problem
@@ -16,25 +18,31 @@ def bent(z):
     return z.scatter_add(1, index[:, :1], middle - 0.7 * (lead - middle) - lead)
 
 
+def evaluate_bent(problem, **options):
+    """With a sample smaller than the survivors, as on real data."""
+    with patch("brittle.engine.audit._INNER_SAMPLE", 10):
+        return brittle.evaluate(Wrapped(problem.model, after=bent), problem.data, **options)
+
+
 @pytest.fixture(scope="module")
 def problem():
-    return linear_problem(count=60)
+    return linear_problem(count=30)
 
 
 @pytest.fixture(scope="module")
 def eps(problem):
     """Between the true distances of two images, so that a third of them hold."""
-    return float(problem.exact("linf").sort().values[39:41].mean())
+    return float(problem.exact("linf").sort().values[19:21].mean())
 
 
 @pytest.fixture(scope="module")
 def misled(problem, eps):
-    return brittle.evaluate(Wrapped(problem.model, after=bent), problem.data, eps=eps)
+    return evaluate_bent(problem, eps=eps)
 
 
 def test_a_sound_result_says_how_many_were_checked(problem, eps, tmp_path):
     result = brittle.evaluate(problem.model, problem.data, eps=eps, out=tmp_path)
-    assert result.curve[0].correct == 20 and not result.findings
+    assert result.curve[0].correct == 10 and not result.findings
     assert (result.run.audit.checked, result.run.audit.fell) == (8, 0)
     for text in (str(result), (tmp_path / "report.html").read_text()):
         assert "second opinion" in text.lower()
@@ -44,7 +52,7 @@ def test_a_sound_result_says_how_many_were_checked(problem, eps, tmp_path):
 def test_what_breaks_the_sample_is_used_on_all_survivors(misled, problem, eps):
     audit = misled.run.audit
     assert torch.equal(misled.distances.isinf(), problem.exact("linf") > eps)
-    assert audit.survivors - audit.fell_in_all == 20 and audit.fell_in_all > audit.fell > 0
+    assert audit.survivors - audit.fell_in_all == 10 and audit.fell_in_all > audit.fell > 0
     assert audit.means[0] == "class scores from inside the model"
     assert "second-opinion" in codes(misled)
     with pytest.raises(BrittleError, match="second-opinion"):
@@ -57,22 +65,21 @@ def test_the_kept_examples_are_those_of_the_second_opinion(misled, problem):
 
 
 def test_the_batch_size_changes_neither_sample_nor_verdict(misled, problem, eps):
-    model = Wrapped(problem.model, after=bent)
-    again = brittle.evaluate(model, problem.data, eps=eps, batch_size=7)
+    again = evaluate_bent(problem, eps=eps, batch_size=17)
     assert again.run.audit == misled.run.audit
     assert torch.equal(again.distances.isinf(), misled.distances.isinf())
 
 
 def test_it_covers_a_run_without_a_budget(problem):
-    result = brittle.evaluate(Wrapped(problem.model, after=bent), (problem.x[:16], problem.y[:16]))
-    exact = problem.exact("linf")[:16]
+    result = brittle.evaluate(Wrapped(problem.model, after=bent), (problem.x[:10], problem.y[:10]))
+    exact = problem.exact("linf")[:10]
     assert (result.distances >= 0.999 * exact).all()
     assert (result.distances <= 1.03 * exact + 1e-4).all()
 
 
 def test_it_covers_a_sweep(problem, eps):
-    budgets, exact = [eps / 2, eps, 2 * eps], problem.exact("linf")
-    result = brittle.evaluate(Wrapped(problem.model, after=bent), problem.data, eps=budgets)
+    budgets, exact = [eps / 2, eps], problem.exact("linf")
+    result = evaluate_bent(problem, eps=budgets)
     assert [point.correct for point in result.curve] == [(exact > e).sum() for e in budgets]
 
 

@@ -31,9 +31,12 @@ from brittle.threats import Ball
 Save = Callable[[Job, Clean, list[int], list[ImageRecord], Tensor], None]
 
 _SAMPLE, _PARTICULAR_SAMPLE = 8, 24
+# At a budget, few of a misled run's survivors may be in reach. An inner guide's try is cheap.
+_INNER_SAMPLE = 100
 # Without a budget, an image has survived what lies this share under its distance.
 _SHORTCUT = 0.1
 _LUCK = 0.02  # the share of survivors that one more try can break on a sound model
+_FEWEST_FOR_LUCK = 10  # survivors; of fewer, even one is too large a share
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,8 @@ class Auditor:
                 if broken := self._broken_by(means, {i: sample[i] for i in sample.keys() - fallen}):
                     fallen |= broken
                     # One image may be luck, which is no reason for more than the same again.
-                    adopted.append(means if len(broken) > 1 else means._replace(follow_up=None))
+                    is_luck = len(broken) == 1 and not means.is_inner
+                    adopted.append(means._replace(follow_up=None) if is_luck else means)
         names = list(dict.fromkeys(means.name for means in adopted))
         audit = Audit(checked=len(checked), fell=len(fallen), means=names)
         if not adopted:
@@ -81,6 +85,8 @@ class Auditor:
         if self.job.budgets is None and isinstance(ball, Ball) and not means.is_inner:
             least = SLIGHT * negligible_distance(ball, self.job.sample.shape[1])
         size = _PARTICULAR_SAMPLE if means.is_particular else _SAMPLE
+        if means.is_inner and self.job.budgets is not None:
+            size = _INNER_SAMPLE
         return dict(islice(self._survivors(parts, least), size))
 
     def _count_losses(self, audit: Audit, parts: Sequence[Part], amended: Sequence[Part]) -> None:
@@ -201,12 +207,13 @@ def about_audit(audit: Audit) -> Iterator[Finding]:
     if not audit.fell:
         return
     message = (
-        f"A second opinion broke {audit.fell} of {audit.checked} images that had held, by "
-        f"{listing(audit.means)}. That was then used on all {audit.survivors:,} survivors, and "
-        f"broke {audit.fell_in_all:,}."
+        f"A second opinion broke {audit.fell} of {audit.checked} images that it checked, by "
+        f"{listing(audit.means)}. That was then used on every image that had held, and broke "
+        f"{audit.fell_in_all:,} of {audit.survivors:,}."
     )
-    if audit.most_at_one_budget <= ceil(_LUCK * audit.survivors):
-        advice = "They are counted. So few are near misses, and no sign of a misleading model."
+    by_luck = min(ceil(_LUCK * audit.survivors), audit.survivors // _FEWEST_FOR_LUCK)
+    if audit.most_at_one_budget <= by_luck:
+        advice = "They are counted. That few can fall to any further try, also on a sound model."
         yield Finding(code="near-miss", message=message, advice=advice, blocks_gate=False)
     else:
         advice = (

@@ -72,12 +72,17 @@ def stopped_line(run: Run) -> str | None:
 
 
 def audit_line(run: Run) -> str | None:
-    if not run.audit or not run.audit.checked:
+    if not run.audit:
         return None
-    return (
-        f"Second opinion: {run.audit.checked} of the images that had held were put to other means, "
-        f"and {run.audit.fell or 'none'} fell."
-    )
+    checked, fell = run.audit.checked, run.audit.fell or "none"
+    if not checked:
+        return "Second opinion: no image held long enough to need one."
+    if run.settings.eps is None:
+        return (
+            f"Second opinion: other means were tried on {checked} of the images at a tenth under "
+            f"their distance, and {fell} fell."
+        )
+    return f"Second opinion: other means were tried on {checked} that had held, and {fell} fell."
 
 
 def units(run: Run) -> str:

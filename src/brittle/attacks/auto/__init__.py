@@ -87,6 +87,7 @@ class Auto(MinimalAttack):
     def _play(self, race: Race, rounds: Sequence[Round]) -> Race:
         if not self.course.trusts_terrain:
             race.terrain = race.terrain.at_its_worst()
+        race.most_echoes = self.course.most_echoes
         race.spread(self.course.rivals)
         played = Counter[str]()  # by name, so that leaving a round out changes no other's dice
         for round_ in rounds:

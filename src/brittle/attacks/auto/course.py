@@ -55,5 +55,6 @@ class Course:
     minimal: Sequence[Round]
     square: Sequence[Gate] = ()
     rivals: int = 9
+    most_echoes: int = 3  # a lane closes once so many fresh starts have only met its best again
     # If not, every image counts as rough, and no distance as too small to matter.
     trusts_terrain: bool = True

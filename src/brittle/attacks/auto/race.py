@@ -1,5 +1,6 @@
 """A race between (image, wrong class) pairs, in which only those that may still win go on."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -21,8 +22,8 @@ _BATCHES_PER_GROUP = 2
 _OPENING = Round("opening", "summit", Schedule(steps=2, first_pace=1, blur=0.5), ANY_CHANCE)
 # An image is unsettled for this many fresh starts after one has cut its distance by this share.
 _PATIENCE, _REAL_CUT = 3, 0.005
-# A lane is closed once so many fresh starts have ended within this share of its gap from its best.
-_MOST_ECHOES, _ECHO = 3, 0.03
+# A fresh start that ends within this share of a lane's gap from its best has only met that again.
+_ECHO = 0.03
 _LANES_WHILE_UNBROKEN = 3
 _SHAKEN_SHARE, _BLOCKS_ACROSS = 0.3, 4
 
@@ -55,6 +56,7 @@ class Race:
             (dashed[0] if dashed else x)[:, None].clone(),
         )
         self.rival: Tensor | None = None
+        self.most_echoes = math.inf
         self._is_sharp = torch.zeros_like(self.estimate, dtype=torch.bool)
         self._echoes = torch.zeros_like(self.estimate)  # fresh starts that only met the best again
         if not self.moving:
@@ -126,7 +128,7 @@ class Race:
         roughness = terrain.cliffs if round_.seeks_cliffs else terrain.roughness
         limit = smooth * (rough / smooth) ** roughness
         enters: Tensor = self.estimate / self.radius()[:, None] - 1 < limit[:, None]
-        enters &= self._echoes < _MOST_ECHOES
+        enters &= self._echoes < self.most_echoes
         place = self.estimate.argsort(dim=1, stable=True).argsort(dim=1)
         enters |= (place < round_.seeded) & terrain.may_hide_cliffs[:, None]
         if self.moving:

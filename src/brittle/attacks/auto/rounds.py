@@ -165,6 +165,7 @@ THOROUGH = Course(
         Gate(queries=5000),
     ],
     rivals=20,
+    most_echoes=12,
     trusts_terrain=False,
 )
 COURSES = {"quick": QUICK, "standard": STANDARD, "thorough": THOROUGH}

@@ -47,7 +47,7 @@ class Autograd(Guide):
         def one_pass(part: slice) -> list[Tensor]:
             pixels = x[part].detach().requires_grad_()
             haze = blur[part] if blur is not None and self.can_blur else None
-            surrogate = Surrogate.repairing(self.repair, pixels, haze)
+            surrogate = Surrogate(self.repair, pixels, haze)
             with torch.enable_grad():
                 with nullcontext() if haze is None and self.repair == "none" else surrogate:
                     logits = self.draw(pixels)

@@ -33,9 +33,11 @@ _REPAIRS: dict[Repair, str] = {
 }
 _QUANTISED = "Gradients came from its quantised weights in floating point"
 _TAPPED = "Class scores from inside it served as the guide"
+_HIDDEN_BRANCH = "the gradient of a branch that hides it"
 _INNER_SCORES = "class scores from inside the model"
 _SOFT_CHOICES = "slopes across the jumps inside the model"
 _ESTIMATED = "Gradients were estimated from its scores, which is slow and weaker"
+_SAME_GRADIENT = 0.01
 _STEADY = 0.02  # of the logits' scale: the noise that may be left in a mean over draws
 
 
@@ -43,10 +45,14 @@ class _Tried(NamedTuple):
     guide: Guide
     feed: Feed
     logits: Tensor
-    has_gradient: bool
+    gradient: Tensor
     graph_bytes: float  # for one image
     repair: Repair = "none"
     tap: Tap | None = None
+
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.gradient.any())
 
 
 def with_guides(
@@ -78,14 +84,17 @@ def with_guides(
 
 
 def _inside(examined: Examined, best: _Tried) -> Inside:
-    """The inner scores that `best` does not follow already, and slopes for the model's jumps."""
+    """What `best` does not see: branches with no gradient, inner scores, and slopes for jumps."""
     if not best.has_gradient:
         return Inside()
-    repair: Repair = "bridge" if best.repair == "bridge" else "switched-on"
+    repair: Repair = "bridge" if best.repair == "bridge" else "rejoin"
     try:
         found, makes_choices = _taps(examined, best.feed, repair, only_new=True)
         others = (tap for tap in found if tap != best.tap)
         tried = [(_INNER_SCORES, _try(examined, best.feed, repair, tap)) for tap in others]
+        if examined.scorer.draws == 1:
+            whole = _try(examined, best.feed, repair, best.tap)
+            tried = [(_HIDDEN_BRANCH, whole), *tried] if _sees_more(whole, best) else tried
         if makes_choices:
             choices = SoftChoices()
             softened = _try(examined, replace(best.feed, choices=choices), repair, best.tap)
@@ -97,12 +106,17 @@ def _inside(examined: Examined, best: _Tried) -> Inside:
     return Inside(tuple(guides), makes_choices)
 
 
+def _sees_more(repaired: _Tried, plain: _Tried) -> bool:
+    difference = (repaired.gradient - plain.gradient).norm()
+    return bool(difference > _SAME_GRADIENT * plain.gradient.norm())
+
+
 def _taps(
     examined: Examined, feed: Feed, repair: Repair, *, only_new: bool = False
 ) -> tuple[list[Tap], bool]:
     """With `only_new`, none that is just the model's output. Also whether it compares values."""
     scorer, pixels = replace(examined.scorer, answer=feed), examined.sample.clone().requires_grad_()
-    with torch.enable_grad(), Surrogate.repairing(repair, pixels):
+    with torch.enable_grad(), Surrogate(repair, pixels):
         logits, heard = listen(scorer, pixels.view(-1, *scorer.shape), examined.logits.shape[1])
     scorer.meter.forwards += len(pixels)
     found = taps(heard, logits.detach(), scorer.scale)
@@ -141,9 +155,8 @@ def _try(examined: Examined, feed: Feed, repair: Repair = "none", tap: Tap | Non
         )
     kinds = frozenset(() if seen.are_recomputed else seen.kinds)
     guide = replace(guide, activations=kinds, can_blur=not seen.are_recomputed)
-    has_gradient = bool(gradient.nan_to_num(0, 0, 0).any())
     graph_bytes = sum(saved) // guide.draws / len(logits)
-    return _Tried(guide, feed, logits, has_gradient, graph_bytes, repair, tap)
+    return _Tried(guide, feed, logits, gradient.nan_to_num(0, 0, 0), graph_bytes, repair, tap)
 
 
 def _tuned(examined: Examined, feed: Feed, pairs: list[Pair]) -> _Tried | None:
@@ -186,7 +199,7 @@ def _repaired(examined: Examined, feed: Feed, span: float) -> tuple[_Tried, Find
     estimate = Estimate(
         **vars(replace(examined.scorer, answer=replace(feed, twin=None))), span=span
     )
-    tried = _Tried(estimate, feed, examined.logits, False, graph_bytes)
+    tried = _Tried(estimate, feed, examined.logits, torch.zeros_like(examined.sample), graph_bytes)
     return tried, _finding(_ESTIMATED, failure)
 
 

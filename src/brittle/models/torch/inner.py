@@ -116,7 +116,7 @@ def taps(heard: Listener, logits: Tensor, scale: float) -> list[Tap]:
 def is_output(tap: Tap, heard: Listener, logits: Tensor) -> bool:
     """Whether it is only the model's own logits again, up to a scale and a shift."""
     inner = tap.members[0].scores(heard.sources, *logits.shape)
-    is_same = torch.allclose(_standardised(inner), _standardised(logits), atol=0.01)
+    is_same = torch.allclose(_on_one_scale(inner), _on_one_scale(logits), atol=0.01)
     return len(tap.members) == 1 and is_same
 
 
@@ -143,6 +143,12 @@ def _has_rows(source: Tensor, logits: Tensor) -> bool:
 def _standardised(scores: Tensor) -> Tensor:
     scores = scores.detach().float()
     return (scores - scores.mean(1, keepdim=True)) / scores.std(1, correction=0, keepdim=True)
+
+
+def _on_one_scale(scores: Tensor) -> Tensor:
+    """For all images together: each on its own, any two scores would look alike."""
+    centred = scores.detach().float() - scores.detach().float().mean(1, keepdim=True)
+    return centred / centred.std()
 
 
 def _agreeing(inner: Tensor, judged: Tensor, model: Scorer) -> Tensor:

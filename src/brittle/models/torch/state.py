@@ -80,7 +80,7 @@ def _tables(model: nn.Module) -> Iterator[tuple[str, Any]]:
 
 
 def _items(table: Any) -> Iterable[tuple[Any, Any]]:
-    return table.items() if isinstance(table, dict) else enumerate(table)
+    return enumerate(table) if isinstance(table, list) else table.items()
 
 
 def _copied(value: object) -> Tensor | None:

@@ -23,7 +23,7 @@ _LEAST_SHARE = 0.01  # of all activations' values, for a kind to count
 _FIRST_LAYERS = {"conv2d", "convolution", "linear"}
 
 # What stands in for the gradient where the model's own is dead.
-Repair = Literal["none", "whole-backward", "straight-through", "switched-on", "bridge"]
+Repair = Literal["none", "whole-backward", "straight-through", "switched-on", "rejoin", "bridge"]
 Call = Callable[[Tensor], Tensor]
 
 
@@ -46,21 +46,19 @@ class _Rerouted(torch.autograd.Function):
 class Surrogate(TorchFunctionMode):
     """Pass gradients through rounding, and blur activations by a share of their typical size.
 
-    `blur` has one value per image. With `bridge`, the pixels, the model is taken to cut the
-    graph before its first layer (JPEG, a median filter, a cast to integers), and that layer's
-    input is tied straight to them. With `switch_on`, a `no_grad` or an `inference_mode` inside the
-    model is overruled.
+    `blur` has one value per image. Each repair from "switched-on" does what those before it do:
+    - "switched-on" overrules a `no_grad` or an `inference_mode` inside the model.
+    - "rejoin" ties a first layer's input straight to the pixels, in each branch that has cut the
+      graph before it (JPEG, a median filter, a cast to integers).
+    - "bridge" ties the very first even if it has a graph, which may be dead.
     """
 
-    def __init__(self, blur: Tensor | None, bridge: Tensor | None, switch_on: bool) -> None:
+    def __init__(self, repair: Repair, pixels: Tensor, blur: Tensor | None = None) -> None:
         super().__init__()
-        self.blur, self.bridge, self.switch_on = blur, bridge, switch_on
+        self.pixels, self.blur = pixels, blur
+        self.rejoins, self._ties_next = repair in ("rejoin", "bridge"), repair == "bridge"
+        self.switch_on = self.rejoins or repair == "switched-on"
         self.leaves: set[Tensor] = set()  # what a backward pass would leave a gradient on
-
-    @classmethod
-    def repairing(cls, repair: Repair, pixels: Tensor, blur: Tensor | None = None) -> "Surrogate":
-        bridge = pixels if repair == "bridge" else None
-        return cls(blur, bridge, switch_on=repair in ("switched-on", "bridge"))
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -84,9 +82,10 @@ class Surrogate(TorchFunctionMode):
             return func(z, *args[1:], **options)
 
         name = call_name(func)
-        if self.bridge is not None and name in _FIRST_LAYERS and z.numel() == self.bridge.numel():
-            tie, self.bridge = (self.bridge - self.bridge.detach()).reshape(z.shape), None
-            return call(z + tie.to(z.dtype))
+        is_first = self.rejoins and name in _FIRST_LAYERS and z.numel() == self.pixels.numel()
+        if is_first and (self._ties_next or not z.requires_grad):
+            self._ties_next = False
+            return call(_tied(z, self.pixels))
         if not z.requires_grad:
             return call(z)
         if name in _STAIRS:
@@ -96,6 +95,13 @@ class Surrogate(TorchFunctionMode):
         with torch.no_grad():
             slope = _blurred_slope(name, call, z.detach(), self.blur)
         return _Rerouted.apply(z, call, slope)
+
+
+def _tied(z: Tensor, pixels: Tensor) -> Tensor:
+    """With the slope of a normalisation, so that this branch weighs rightly beside others."""
+    given, seen = pixels.detach(), z.detach().reshape(pixels.shape)
+    slope = (seen.std(1, keepdim=True) / given.std(1, keepdim=True)).nan_to_num(1.0, 1.0)
+    return z + ((pixels - given) * slope.clamp_min(1e-3)).reshape(z.shape).to(z.dtype)
 
 
 def _is_trainable(z: Tensor) -> bool:

@@ -76,6 +76,8 @@ class _Stem(nn.Conv2d):
         return type(layer) is nn.Conv2d and layer.weight.is_cpu and is_plain and is_stem
 
     def forward(self, input: Tensor) -> Tensor:
+        if not (input.requires_grad and torch.is_grad_enabled()):
+            return super().forward(input)  # where a repair can still give it a graph
         output: Tensor = _StemGradient.apply(input, self)
         return output
 
