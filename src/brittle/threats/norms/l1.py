@@ -40,8 +40,9 @@ class L1(Ball):
         moved = torch.lerp(small, large, blend.clamp(0, 1)[:, None])
         way = delta.sign() * (eps > 0)[:, None]  # at zero, rounding would leave a trace
         x = self.clip(torch.addcmul(origin, moved, way))
-        # Many values that each round outwards would add up to more than a small ε allows.
-        return torch.where((x - origin).abs_() > moved, x.nextafter(origin), x)
+        # Many values that each round outwards can add up to more than a small ε allows.
+        is_over = self.size(x - origin) > self.allowance(eps)
+        return torch.where(is_over[:, None], x.nextafter(origin), x)
 
     def advance(self, origin: Tensor, x: Tensor, way: Tensor, eps: Tensor, pace: Pace) -> Tensor:
         # The steepest step moves a few values at a time. A dense one lets the projection choose,
