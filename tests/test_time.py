@@ -172,10 +172,10 @@ def test_progress_shows_the_running_estimate(problem, capsys, monkeypatch, eps, 
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
     options = {"eps": eps, "attack": "deepfool"}
     evaluate(problem, progress=True, **options)
-    said, sample = capsys.readouterr().err, evaluate(problem, limit=48, **options)
+    said, sample = capsys.readouterr().err, evaluate(problem, limit=16, **options)
     if eps:
-        assert f"48/120, {words} {sample.accuracy(eps):.1%} at 8/255" in said
+        assert f"16/120, {words} {sample.accuracy(eps):.1%} at 8/255" in said
     else:
         assert (
-            f"48/120, {words} {sample.run.wording.long(sample.run.summary.median_distance)}" in said
+            f"16/120, {words} {sample.run.wording.long(sample.run.summary.median_distance)}" in said
         )

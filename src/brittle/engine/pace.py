@@ -31,11 +31,13 @@ def plan_shares(job: Job, workers: int) -> list[range]:
     """What a worker claims at a time. They start small, so that an estimate comes early."""
     largest = min(job.at_once, math.ceil(len(job) / workers))
     size = job.config.batch_size or math.ceil(_FIRST_SHARE * job.model_batch)
+    # Each share pays for the attack's late rounds, which on a cheap model are most of its time.
+    growth = max(2, int(2 * _FIRST_SHARE * job.model_batch))
     shares, start = [], 0
     while start < len(job):
         size = min(size, largest)
         shares.append(range(start, min(start + size, len(job))))
-        start, size = start + size, 2 * size
+        start, size = start + size, growth * size
     return shares
 
 
