@@ -25,7 +25,7 @@ SLIGHT = 2
 
 @dataclass(frozen=True)
 class Auto(MinimalAttack):
-    """At least AutoAttack's strength for a small part of its work; see docs/auto.md.
+    """AutoAttack's strength for a small part of its work; see docs/auto.md.
 
     Works at given budgets and for the smallest perturbation, in all four norms.
     """
