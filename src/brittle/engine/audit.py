@@ -91,15 +91,7 @@ class Auditor:
 
     def _count_losses(self, audit: Audit, parts: Sequence[Part], amended: Sequence[Part]) -> None:
         survived = dict(self._survivors(parts))
-        before, after = (
-            {
-                position: self._distance(image)
-                for part in some
-                for position, image in zip(part.positions, part.images, strict=True)
-                if position in survived
-            }
-            for some in (parts, amended)
-        )
+        before, after = dict(self._distances(parts)), dict(self._distances(amended))
         audit.survivors = len(survived)
         audit.fell_in_all = sum(after[i] <= at_most(eps) for i, eps in survived.items())
         old, new = sorted(before.values()), sorted(after.values())
@@ -108,11 +100,16 @@ class Auditor:
 
     def _survivors(self, parts: Sequence[Part], least: float = 0) -> Iterator[tuple[int, float]]:
         """Of those farther than `least`, the position and the largest budget survived."""
+        for position, distance in self._distances(parts):
+            if distance > least and (eps := self._survived(distance)):
+                yield position, eps
+
+    def _distances(self, parts: Sequence[Part]) -> Iterator[tuple[int, float]]:
+        """Of the attacked images, each after its position."""
         for part in parts:
             for position, image in zip(part.positions, part.images, strict=True):
-                distance = self._distance(image)
-                if image.is_eligible and distance > least and (eps := self._survived(distance)):
-                    yield position, eps
+                if image.is_eligible:
+                    yield position, self._distance(image)
 
     def _distance(self, image: ImageRecord) -> float:
         return Tally([image], self.job.settings).distance(image)

@@ -69,7 +69,7 @@ class Means(NamedTuple):
     name: str  # as a finding words it
     guide: Guide
     probe: Attack  # for the sample, and then for all survivors if it breaks any
-    follow_up: Attack | None = None  # for all of them too, if it breaks several
+    follow_up: Attack | None = None  # for all of them too, unless one break may have been luck
     is_particular: bool = False  # something in this model speaks for it, so it gets a larger sample
     is_inner: bool = False  # few models have such a guide, so even slight distances are worth a try
 

@@ -92,8 +92,6 @@ class Race:
         if self.rows.goal.target is not None:  # one lane, but many classes to get past
             longer = replace(round_.schedule, steps=2 * round_.schedule.steps)
             round_ = replace(round_, schedule=longer)
-        if round_.name == SCREEN.name:  # where the opening gained nothing, it has told nothing
-            enters |= (self.estimate.amin(1).isinf() & self._alive())[:, None]
         if round_.name == SCREEN.name and self.rival is not None:
             self.estimate.masked_fill_(enters, torch.inf)  # a measurement replaces the assumption
         before = self.radius()
@@ -131,6 +129,8 @@ class Race:
         enters &= self._echoes < self.most_echoes
         place = self.estimate.argsort(dim=1, stable=True).argsort(dim=1)
         enters |= (place < round_.seeded) & terrain.may_hide_cliffs[:, None]
+        if round_.name == SCREEN.name:  # where the opening gained nothing, it has told nothing
+            enters |= self.estimate.amin(1, keepdim=True).isinf()
         if self.moving:
             enters |= (place < _LANES_WHILE_UNBROKEN) & ~self._found()[:, None]
         enters &= (round_.places.start <= place) & (place < round_.places.stop)

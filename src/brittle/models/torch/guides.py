@@ -37,7 +37,7 @@ _HIDDEN_BRANCH = "the gradient of a branch that hides it"
 _INNER_SCORES = "class scores from inside the model"
 _SOFT_CHOICES = "slopes across the jumps inside the model"
 _ESTIMATED = "Gradients were estimated from its scores, which is slow and weaker"
-_SAME_GRADIENT = 0.01
+_SAME_GRADIENT = 0.01  # of its length: a repair that changes it by less has found nothing
 _STEADY = 0.02  # of the logits' scale: the noise that may be left in a mean over draws
 
 
