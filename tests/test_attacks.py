@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import Wrapped, codes, linear_problem, size
+from helpers import Unchecked, Wrapped, codes, linear_problem, size
 from scipy.optimize import linprog
 from torch.nn import functional as F
 
@@ -113,6 +113,7 @@ def test_auto_works_with_any_number_of_classes_at_a_flat_cost(classes):
     result = brittle.evaluate(problem.model, problem.data)
     assert result.distances.isfinite().all()
     assert result.passes < 4 * 600 + result.run.audit.checked * 200
+    assert brittle.evaluate(problem.model, problem.data, attack=Unchecked()).passes < 4 * 600
 
 
 def test_one_step_attacks_are_the_textbook_formulas(linear):

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from helpers import Wrapped, codes
+from helpers import Wrapped, bend, codes
 from torch import nn
 from torch.ao import quantization
 from torch.nn import functional as F
@@ -58,6 +58,7 @@ def data(all_digits):
 def plain(net, data):
     result = brittle.evaluate(net, data, eps=EPS)
     assert 4 < left(result) < 20 and not result.findings
+    assert left(result) < survivors_of(net, *data) - 2
     return result
 
 
@@ -74,12 +75,7 @@ def label_through_numpy(x, net):
 
 
 def bent_scores(x, net):
-    """The lead falls where it should rise, inside bands. The answer stays."""
-    z = net(x)
-    top, index = z.topk(2)
-    lead = top[:, :1] - top[:, 1:]
-    middle = (lead.detach() / 2).floor() * 2 + 1
-    return z.scatter_add(1, index[:, :1], middle - 0.7 * (lead - middle) - lead)
+    return bend(net(x), band=2)
 
 
 def saturated_mixture(x, net):
@@ -129,7 +125,9 @@ def test_a_quantised_network_is_guided_by_its_float_twin(net, data, plain, quant
     result = brittle.evaluate(model, data, eps=EPS)
     assert abs(left(result) - left(plain)) <= 2 and result.passes < 50 * plain.passes
     assert "masked-gradients" in codes(result)
-    for example, label, distance in zip(result.adversarials(), data[1], result.distances):  # noqa: B905
+    for example, label, distance in zip(
+        result.adversarials(), data[1], result.distances, strict=True
+    ):
         assert (model(example[None]).argmax() != label) == distance.isfinite()
 
 
@@ -146,7 +144,7 @@ def test_a_vote_is_attacked_through_its_members(net, all_digits, data):
     model, mean = Composed(vote, *members), Composed(lambda x, *ns: sum(n(x) for n in ns), *members)
     transferred = brittle.attack(mean, *data, attack="apgd", eps=EPS)
     result = brittle.evaluate(model, data, eps=EPS)
-    assert left(result) <= survivors_of(model, transferred, data[1])
+    assert left(result) <= survivors_of(model, transferred, data[1]) < survivors_of(model, *data)
 
 
 def test_a_vote_of_neighbours_is_attacked_through_their_distances(net, all_digits, data):
@@ -159,7 +157,7 @@ def test_a_vote_of_neighbours_is_attacked_through_their_distances(net, all_digit
     model, (x, y) = Composed(neighbours, net), (part[::2] for part in data)
     transferred = brittle.attack(net, x, y, attack="apgd", eps=EPS)
     result = brittle.evaluate(model, (x, y), eps=EPS)
-    assert left(result) <= survivors_of(model, transferred, y)
+    assert left(result) <= survivors_of(model, transferred, y) < survivors_of(model, x, y)
     assert "masked-gradients" in codes(result)
 
 
@@ -174,7 +172,7 @@ def test_winners_that_take_all_get_slopes_across_their_jumps(all_digits, data):
     soft = Composed(lambda *given: winners(*given, softness=0.3), *parts)
     transferred = brittle.attack(soft, *data, attack="apgd", eps=0.04)
     result = brittle.evaluate(model, data, eps=0.04)
-    assert left(result) <= survivors_of(model, transferred, data[1])
+    assert left(result) <= survivors_of(model, transferred, data[1]) < survivors_of(model, *data)
 
 
 def test_a_unanimous_vote_of_noisy_copies_is_still_random(linear):

@@ -4,18 +4,14 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from helpers import Wrapped, codes, linear_problem
+from helpers import Unchecked, Wrapped, bend, codes, linear_problem
 
 import brittle
 from brittle import BrittleError
 
 
 def bent(z):
-    """Keeps every answer, but has the lead fall where it should rise, inside narrow bands."""
-    top, index = z.topk(2)
-    lead = top[:, :1] - top[:, 1:]
-    middle = (lead.detach() * 2).floor() / 2 + 0.25
-    return z.scatter_add(1, index[:, :1], middle - 0.7 * (lead - middle) - lead)
+    return bend(z, band=0.5)
 
 
 def evaluate_bent(problem, **options):
@@ -61,12 +57,12 @@ def test_what_breaks_the_sample_is_used_on_all_survivors(misled, problem, eps):
 
 def test_the_kept_examples_are_those_of_the_second_opinion(misled, problem):
     fooled = problem.model(misled.adversarials()).argmax(1) != problem.y
-    assert torch.equal(fooled, misled.distances.isfinite())
+    assert torch.equal(fooled, misled.distances.isfinite()) and fooled.sum() == 20
 
 
 def test_the_batch_size_changes_neither_sample_nor_verdict(misled, problem, eps):
     again = evaluate_bent(problem, eps=eps, batch_size=17)
-    assert again.run.audit == misled.run.audit
+    assert again.run.audit == misled.run.audit and again.run.audit.fell
     assert torch.equal(again.distances.isinf(), misled.distances.isinf())
 
 
@@ -84,9 +80,6 @@ def test_it_covers_a_sweep(problem, eps):
 
 
 def test_its_cost_does_not_grow_with_the_data():
-    class Unchecked(brittle.attacks.Auto):
-        pass
-
     def cost(count):
         problem = linear_problem(count=count)
         checked, unchecked = (

@@ -170,12 +170,12 @@ def test_the_command_stops_reports_and_goes_on(colours, cli, tmp_path):
 )
 def test_progress_shows_the_running_estimate(problem, capsys, monkeypatch, eps, words):
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
-    options = {"eps": eps, "attack": "deepfool"}
+    options = {"eps": eps, "attack": "deepfool", "batch_size": 16}
     evaluate(problem, progress=True, **options)
-    said, sample = capsys.readouterr().err, evaluate(problem, limit=16, **options)
+    said, sample = capsys.readouterr().err, evaluate(problem, limit=48, **options)
     if eps:
-        assert f"16/120, {words} {sample.accuracy(eps):.1%} at 8/255" in said
+        assert f"48/120, {words} {sample.accuracy(eps):.1%} at 8/255" in said
     else:
         assert (
-            f"16/120, {words} {sample.run.wording.long(sample.run.summary.median_distance)}" in said
+            f"48/120, {words} {sample.run.wording.long(sample.run.summary.median_distance)}" in said
         )
