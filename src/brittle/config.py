@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from brittle.threats import Threat
 
     Device = str | device
-    ModelSpec = nn.Module | Judge | PathLike
+    ModelSpec = nn.Module | Judge | Callable[..., Any] | PathLike
     Numbers = float | str | Sequence[float] | Tensor
     Size = int | str | tuple[int, int]
     Target = int | str | Sequence[int | str] | Tensor | None
@@ -59,18 +59,19 @@ def argument(metavar: str, help: str, kind: Any = str) -> Any:
 
 
 _MODEL = (
-    "A folder from `train`, timm:NAME, torchvision:NAME, hf:REPO, FILE.py:FACTORY or a "
-    "torch.export .pt2 file."
+    "A folder from `train`, timm:NAME, torchvision:NAME, hf:REPO, FILE.py:FACTORY, "
+    "FILE.py:FUNCTION, an .onnx file or a torch.export .pt2 file."
 )
 _DATA = "Class folders, a flat folder or files, a CSV, an .npz, mnist or cifar10."
 _ATTACKS = (
     "auto, gradient, normalized-gradient, fgsm, bim, pgd, mi-fgsm, noise, apgd, square, deepfool, "
-    "fmn, sigma-zero, or FILE.py:CLASS. Join several with commas; add settings as in "
+    "fmn, sigma-zero, transfer, or FILE.py:CLASS. Join several with commas; add settings as in "
     "pgd:steps=40:restarts=5."
 )
 _NORM = "How a change is measured: linf, l2, l1 or l0."
 _OUT = {"flag": Flag("The folder to write: new, empty, or to resume.", Path, MISSING, "DIR")}
 _KEEP = {"flag": Flag("Store the examples in floating point.", bool, False)}
+USUAL_QUERIES = 1000
 ACCEPT = "A finding that may not stop a gate, such as weak-attack."
 
 
@@ -132,8 +133,18 @@ class _Aiming:
     effort: str = option("standard", "For auto: quick, standard or thorough.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Asking:
+    queries: int | None = option(
+        None,
+        "Only ask the model, at most this often for each image. "
+        f"[default: {USUAL_QUERIES} if it has no gradient]",
+        int,
+    )
+
+
 @dataclass(frozen=True)
-class Config(_Aiming, _Matching, _Running, ModelConfig):
+class Config(_Aiming, _Asking, _Matching, _Running, ModelConfig):
     """What the engine runs: the options of `evaluate`. `attack_photos` and `patch` make one."""
 
     data: Data = argument("DATA", _DATA, list[str])
@@ -152,7 +163,12 @@ class Config(_Aiming, _Matching, _Running, ModelConfig):
     )
     accept: Names = option(None, ACCEPT, list[str], "FINDING")
     reject_class: int | str | None = option(None, 'The class that means "no answer".')
-    source: ModelSpec | None = option(None, "Craft on this model instead (transfer).", str, "MODEL")
+    source: ModelSpec | Sequence[ModelSpec] | None = option(
+        None,
+        "Craft on this model instead (transfer); with --queries, be guided by it. Repeat for more.",
+        list[str],
+        "MODEL",
+    )
     source_weights: PathLike | None = option(None, "As --weights, for the source.")
     limit: int | None = option(None, "Use a fixed sample across classes.", int)
     time: Duration | None = option(
@@ -172,7 +188,7 @@ class Config(_Aiming, _Matching, _Running, ModelConfig):
 
 
 @dataclass(frozen=True)
-class PhotoConfig(_Aiming, _Running, ModelConfig):
+class PhotoConfig(_Aiming, _Asking, _Running, ModelConfig):
     photos: PathLike | Sequence[PathLike] = argument("IMAGE...", "Photos, or a folder.", list[str])
     out: PathLike = field(kw_only=True, metadata=_OUT)
 

@@ -9,6 +9,10 @@ class BrittleError(ValueError):
     """Bad input. The message is one line that names the cause and the remedy."""
 
 
+class ModelFailure(BrittleError):
+    """The user's function has raised, and this quotes it."""
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """Name the first few of `items` and count the rest."""
     texts = [str(item) for item in items]
@@ -27,6 +31,8 @@ def refusing(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[Non
     """Turn another library's errors of these `kinds` into ours, which quotes them."""
     try:
         yield
+    except ModelFailure:
+        raise
     except kinds as error:
         raise BrittleError(f"{problem} ({gist(error)}). {remedy}") from error
 

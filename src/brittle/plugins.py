@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,17 @@ def is_own(part: object) -> bool:
     return not type(part).__module__.startswith("brittle.")
 
 
-def build(spec: str, kind: type | tuple[type, ...], description: str) -> Any:
+def build(
+    spec: str,
+    kind: type | tuple[type, ...],
+    description: str,
+    also: Callable[[object], bool] = lambda _: False,
+) -> Any:
     """The `kind` of object that NAME is, or that it gives when called with no arguments."""
+
+    def fits(thing: object) -> bool:
+        return isinstance(thing, kind) or also(thing)
+
     file, _, name = spec.rpartition(":")
     path = Path(file).resolve()
     if not path.is_file():
@@ -36,7 +46,7 @@ def build(spec: str, kind: type | tuple[type, ...], description: str) -> Any:
             offered = (k for k, v in vars(module).items() if callable(v) and k[0] != "_")
             raise unknown(f"name in {file}:", name, offered)
         named = getattr(module, name)
-        built = named if isinstance(named, kind) else named()
+        built = named if fits(named) else named()
     except BrittleError:
         raise
     except (Exception, SystemExit) as error:  # a script's exit must not become ours
@@ -45,6 +55,6 @@ def build(spec: str, kind: type | tuple[type, ...], description: str) -> Any:
         ) from error
     finally:
         sys.path.remove(str(path.parent))
-    if not isinstance(built, kind):
+    if not fits(built):
         raise BrittleError(f"{spec} gave a {type(built).__name__}. Make it give {description}.")
     return built

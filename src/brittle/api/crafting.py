@@ -1,5 +1,7 @@
 """`brittle.attack`."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -8,11 +10,12 @@ from brittle.attacks.crafting import craft, in_dtype_of
 from brittle.budgets import parse_budget
 from brittle.config import Config, CraftConfig, configured
 from brittle.data.in_memory import check_images, numbered
-from brittle.data.labels import Classes
+from brittle.data.labels import Classes, named_classes
 from brittle.data.readers import TensorReader
 from brittle.data.samples import check_range, in_range
 from brittle.engine.inputs import Given, truth_of
 from brittle.errors import BrittleError
+from brittle.models.answers import Expected
 from brittle.models.isolation import isolated
 from brittle.models.loaders import open_judge
 from brittle.models.preflight import Trial, sample_size
@@ -51,9 +54,11 @@ def attack(config: CraftConfig) -> Tensor:
         sample = x[: sample_size(x.shape[1]) // 2].view(-1, *ball.shape)
         tune = images.numel() * steps > _WORTH_TUNING
         trial = Trial(sample, config.batch_size, tune=tune, evidence=lambda: (x, truth))
-        examined = model.examine(trial)
+        examined = model.examine(
+            replace(trial, expected=lambda: Expected(named_classes(samples, None)))
+        )
         require_guidance(attacks, examined.guide)
-        classes, guide = Classes(examined.logits.shape[1], model.classes), examined.guide
+        classes, guide = Classes(examined.logits.shape[1], examined.class_names), examined.guide
         given = Given.of(samples, classes, options)
         needs_logits = given.labels is None or (given.target_name and given.targets is None)
         radii = x.new_tensor(budgets).expand(len(x))

@@ -9,10 +9,12 @@ from brittle.config import Config, configured
 from brittle.engine import pngs
 from brittle.engine.control import add_noise_control
 from brittle.engine.findings import add_about_attacks, add_about_data
-from brittle.engine.job import Job, open_job
+from brittle.engine.job import Job
 from brittle.engine.journal import MANIFEST, Journal
+from brittle.engine.opening import open_job
 from brittle.engine.pictures import add_pictures
-from brittle.engine.pipeline import Stages, run_job
+from brittle.engine.pipeline import run_job
+from brittle.engine.stages import Stages
 from brittle.engine.whereabouts import Whereabouts, remember
 from brittle.files import require_free, writing_to
 from brittle.invocation import describe_call

@@ -19,9 +19,10 @@ from brittle.data.preprocessing import to_levels
 from brittle.data.sources import open_parts
 from brittle.engine.control import add_control
 from brittle.engine.findings import add_about_data
-from brittle.engine.job import Job, open_job
+from brittle.engine.job import Job
+from brittle.engine.opening import open_job
 from brittle.engine.pictures import add_pictures
-from brittle.engine.pipeline import Stages
+from brittle.engine.stages import Stages
 from brittle.errors import BrittleError, unknown
 from brittle.files import require_free, write_whole, writing_to
 from brittle.invocation import describe_call
@@ -69,7 +70,7 @@ def patch(config: PatchConfig) -> Result:
         pointwise=True,
         keep_examples=False,
     )
-    with open_job(on_training, folder, reporter) as job, writing_to(folder):
+    with open_job(on_training, folder, reporter, may_ask=False) as job, writing_to(folder):
         threat = job.threat
         assert isinstance(threat, Patch)
         sticker = _train(job, attack, threat, job.classes.require(config.target))

@@ -16,8 +16,9 @@ from brittle.data.decode import encode_png
 from brittle.data.preprocessing import to_levels
 from brittle.data.samples import Samples
 from brittle.data.sources import open_data
-from brittle.engine.job import Clean, Job, open_job
-from brittle.engine.pipeline import Stages
+from brittle.engine.job import Clean, Job
+from brittle.engine.opening import open_job
+from brittle.engine.stages import Stages
 from brittle.errors import BrittleError
 from brittle.files import require_free, write_whole, writing_to
 from brittle.invocation import describe_call

@@ -15,6 +15,7 @@ from brittle.report import story, terminal
 from brittle.report.tables import records_csv
 from brittle.runs.curves import Tally
 from brittle.runs.gate import check_requirement, parse_requirement, require_answer
+from brittle.runs.queries import successes_by
 from brittle.runs.schema import Point, Run, Verdict
 from brittle.runs.store import REPORT, read_examples, read_gallery, read_run
 from brittle.runs.trust import Names, parse_accepted
@@ -60,10 +61,16 @@ class Result:
         """The 95% interval of `accuracy` for the sample size."""
         return story.accuracy(self.run, self._point(eps)).interval
 
-    def success_rate(self, eps: Budget) -> float:
-        """Of the images that were attacked, the share that met the goal within `eps`."""
-        eligible = sum(image.is_eligible for image in self.run.images)
-        successes = Tally.of(self.run).successes(self._point(eps))
+    def success_rate(self, eps: Budget, queries: int | None = None) -> float:
+        """Of the images that were attacked, the share that met the goal within `eps`.
+
+        In a run under a cap, `queries` counts only what had been found after so many.
+        """
+        eligible, point = sum(image.is_eligible for image in self.run.images), self._point(eps)
+        successes = Tally.of(self.run).successes(point)
+        if queries is not None:
+            self._require_cap()
+            successes = successes_by(self.run, point.eps, queries)
         return successes / eligible if eligible else float("nan")
 
     @cached_property
@@ -72,6 +79,14 @@ class Result:
         import torch
 
         return torch.tensor([*map(Tally.of(self.run).distance, self.run.images)])
+
+    @cached_property
+    def queries(self) -> "Tensor":
+        """[N]: the inputs that the model saw for each image, in a run under a cap."""
+        import torch
+
+        self._require_cap()
+        return torch.tensor([image.queries for image in self.run.images])
 
     def adversarials(self) -> "Tensor":
         """[N, C, H, W]: the examples at `distances`, and the original where there is none."""
@@ -127,6 +142,10 @@ class Result:
                 saved(self.plot(self.folder / "curve.png"), self.folder / "curve.svg")
         write_whole(page := Path(path or self.folder / REPORT), render_run(self.run, self.folder))
         return page
+
+    def _require_cap(self) -> None:
+        if not self.run.settings.queries:
+            raise BrittleError("This run had no cap on queries. Evaluate with queries=.")
 
     def _point(self, eps: Budget) -> Point:
         tally, budget = Tally.of(self.run), parse_budget(eps)

@@ -1,6 +1,8 @@
 """`BaseAttack`: write `forward` in plain PyTorch, and get everything else."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -93,10 +95,11 @@ class BaseAttack(Attack):
 
     def craft(self, oracle: Oracle[Ball], rows: Rows) -> Tensor:
         self.bounds = oracle.threat.low, oracle.threat.high
-        model, crafted = _Logits(oracle.guide).eval(), rows.origin.clone()
+        crafted = rows.origin.clone()
 
         def attack(eps: float, chosen: list[int]) -> None:
             x = rows.origin[chosen].view(-1, *oracle.guide.shape)
+            model = _Logits(oracle.guide, partial(oracle.bill, rows[torch.tensor(chosen)])).eval()
             with torch.enable_grad():
                 result = self.forward(model, x, rows.goal.pivot[chosen], eps)
             if not isinstance(result, Tensor) or result.shape != x.shape:
@@ -120,13 +123,14 @@ class BaseAttack(Attack):
 class _Logits(nn.Module):
     """The model as an ordinary module, with its passes still counted."""
 
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, bill: Callable[[int], None]) -> None:
         super().__init__()
-        self.scorer = scorer
+        self.scorer, self.bill = scorer, bill
         # Other libraries look at a model's first parameter to find its device.
         self.anchor = nn.Parameter(torch.zeros(1, device=scorer.device))
 
     def forward(self, x: Tensor) -> Tensor:
+        self.bill(x.numel() // math.prod(self.scorer.shape))
         logits = self.scorer.draw(x)
         if logits.requires_grad:
             logits.register_hook(self._count_backward)

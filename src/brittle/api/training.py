@@ -47,4 +47,5 @@ def train(config: TrainConfig) -> Model:
                 unseen = Corpus(held_out, classes, card.preprocessing)
                 trainer = Trainer(network.to(place), seen, unseen, plan, workers, reporter)
                 train_into(folder, job, card, trainer)
-    return load_model(folder).to(place)
+    model: Model = load_model(folder).to(place)
+    return model

@@ -10,11 +10,13 @@ import torch
 from brittle.api.result import load
 from brittle.budgets import NORMS
 from brittle.config import ModelConfig, VerifyConfig, configured
+from brittle.data.labels import Classes
 from brittle.data.samples import in_range
 from brittle.data.sources import open_data
 from brittle.engine.recheck import Checker, FileCheck
 from brittle.engine.whereabouts import recall
 from brittle.errors import BrittleError
+from brittle.models.answers import Expected
 from brittle.models.isolation import isolated
 from brittle.models.judge import Judge
 from brittle.models.loaders import open_judge
@@ -84,7 +86,9 @@ def _scorer(model: Judge, run: Run, device: torch.device) -> Scorer:
     shape = run.model.input_shape
     noise = uniform(torch.arange(2, dtype=torch.int32), math.prod(shape)).view(2, *shape)
     sample = in_range((noise * 255).byte(), model.bounds).to(device)
-    examined = model.examine(Trial(sample, tune=False, output=run.model.output))
+    expected = Expected(like=Classes(len(run.model.classes), run.model.classes))
+    trial = Trial(sample, output=run.model.output, expected=lambda: expected, needs_guide=False)
+    examined = model.examine(trial)
     if examined.logits.shape[1] != len(run.model.classes):
         raise BrittleError(f"{model.name} has other classes than the run's model. Use that one.")
     return examined.scorer

@@ -13,6 +13,7 @@ from brittle.attacks.noise import Noise
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.sigma_zero import SigmaZero
 from brittle.attacks.square import Square
+from brittle.attacks.transfer import Transfer
 from brittle.errors import BrittleError, unknown
 from brittle.goals import margin
 from brittle.models.guide import Guide
@@ -36,12 +37,13 @@ __all__ = [
     "Rows",
     "SigmaZero",
     "Square",
+    "Transfer",
     "margin",
 ]
 
 _FAMILIES: list[type[Attack]] = [
     Auto, RawGradient, NormalizedGradient, FGSM, BIM, PGD, MIFGSM, Noise,
-    APGD, Square, DeepFool, FMN, SigmaZero,
+    APGD, Square, DeepFool, FMN, SigmaZero, Transfer,
 ]  # fmt: skip
 BY_NAME = {family.name: family for family in _FAMILIES}
 
@@ -81,8 +83,8 @@ def require_guidance(attacks: Sequence[Attack], guide: Guide) -> None:
     for attack in attacks:
         if attack.needs_gradient and not guide.has_gradient and not plugins.is_own(attack):
             raise BrittleError(
-                f"{attack.label} follows a gradient, and a model that gives labels alone has none. "
-                "Use auto, or craft on a like model."
+                f"{attack.label} follows a gradient, and a model that can only be asked gives "
+                "none. Use `evaluate` with auto, or craft on a like model with --source."
             )
 
 

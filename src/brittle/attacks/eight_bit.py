@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from brittle.attacks.auto.climb import Schedule
-from brittle.attacks.oracle import Moving, Oracle, Rows
-from brittle.goals import rounded_margin
+from brittle.attacks.oracle import Moving, Oracle, Rows, Search
+from brittle.goals import margin, rounded_margin
 from brittle.threats import Ball
 from brittle.threats.norms.ball import unit_length
 
@@ -17,6 +17,8 @@ _SCHEDULES = (
 )
 # With no budget given, the multiples of the floating-point distance that are tried in turn.
 _GROWTH = (1.0, 1.02, 1.05, 1.1, 1.2, 1.4, 2.0, 4.0, 16.0)
+_GROWTH_BY_QUERIES = (1.0, 1.05, 1.15, 1.4, 2.0, 4.0)
+ROUNDING_TRIES = len(_GROWTH_BY_QUERIES)
 
 
 def search_eight_bit(oracle: Oracle[Ball], rows: Rows, x: Tensor, *, may_grow: bool) -> None:
@@ -38,6 +40,22 @@ def search_eight_bit(oracle: Oracle[Ball], rows: Rows, x: Tensor, *, may_grow: b
             eps = (first[state.slot] * growth).clamp_min(growth * threat.span / 255)
             state.rows = state.rows.at(threat.eight_bit_budget(eps))
         state = _climb_rounded(oracle, state, schedule)
+
+
+def round_by_queries(oracle: Oracle[Ball], rows: Rows, x: Tensor, *, may_grow: bool) -> None:
+    """The same with no gradient: the change is rounded as it is, and then at growing sizes."""
+    threat, state = oracle.threat, Search(rows, rows.slots(), x)
+    for growth in _GROWTH_BY_QUERIES:
+        if not len(state.rows):
+            return
+        origin = state.rows.origin
+        longer = threat.clip(origin.lerp(state.x, growth))
+        if may_grow:
+            least = threat.eight_bit_cost(longer - origin).clamp_min(threat.span / 255)
+            state.rows = state.rows.at(threat.eight_bit_budget(least))
+        inside = threat.project(origin, longer, state.rows.eps)
+        oracle.score(state.rows, threat.to_eight_bit(origin, inside, state.rows.eps), margin)
+        state = oracle.drop_broken(state)
 
 
 def _climb_rounded(oracle: Oracle[Ball], state: Moving, schedule: Schedule) -> Moving:

@@ -153,9 +153,7 @@ class Oracle(Generic[ThreatT]):
         ranked = rows.goal.best_rivals(self.clean_logits[rows.image], count)
         return [replace(rows, goal=rows.goal.towards(rival)) for rival in ranked.T]
 
-    def ask(
-        self: "Oracle[Ball]", rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None
-    ) -> Answer:
+    def ask(self, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None) -> Answer:
         """The loss and its gradient, with the model's activations blurred by `blur` per row."""
         if self.coarse:
             logits, gradient = self._mixed(self.coarse, rows, x, loss, blur)
@@ -168,6 +166,9 @@ class Oracle(Generic[ThreatT]):
         """The loss alone, for one forward pass."""
         logits = self.guide.logits(self.threat.render(rows.origin, x))
         return self._observe(rows, x, logits, loss)
+
+    def bill(self, rows: Rows, count: int) -> None:
+        """For `count` inputs about these rows that go straight to the guide."""
 
     def needed_lead(self, logits: Tensor) -> Tensor:
         """Twice what the verifier asks for, since attacks may be running on a tuned copy."""

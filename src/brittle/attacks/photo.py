@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from brittle.attacks.asking import Asking
+from brittle.attacks.asking.oracle import Aids, QueryOracle
 from brittle.attacks.auto import Auto
 from brittle.attacks.eight_bit import search_eight_bit
 from brittle.attacks.oracle import Oracle, Rows
@@ -54,3 +56,26 @@ class AutoOnPhoto(Auto):
         if (closest := in_floats.best).distance.isfinite().all():
             search_eight_bit(in_levels, blocks.at(closest.distance), closest.x, may_grow=True)
             oracle.score(rows, in_levels.best.x, margin)
+
+
+@dataclass(frozen=True)
+class AskingOnPhoto(Asking):
+    """Every query is a whole 8-bit photograph, through the real resize."""
+
+    seed: int = 0
+
+    def suits(self, threat: Threat) -> bool:
+        return isinstance(threat, Photograph)
+
+    def minimise(self, oracle: Oracle[Any], rows: Rows) -> None:
+        assert isinstance(oracle, QueryOracle)
+        photo: Photograph = oracle.threat
+        ball, hints = photo.ball, oracle.aids.hints
+        blocks = Rows.of(photo.unchanged(rows.origin), rows.goal, self.seed)
+        judge = oracle.guide.behind(lambda x: photo.render(x, x).view(-1, *photo.shape), ball.shape)
+        aids = Aids(oracle.aids.gives_labels, hints and hints.behind(photo.resized, ball.shape))
+        on_blocks = QueryOracle(judge, ball, blocks, oracle.clean_logits, oracle.purse, aids, None)
+        super().minimise(on_blocks, blocks.at(ball.eight_bit_budget(blocks.eps)))
+        if on_blocks.best.distance.isfinite().all():
+            x = on_blocks.best.x
+            oracle.best.offer(rows.image, x, photo.measure(rows.origin, x))

@@ -14,7 +14,7 @@ from brittle.files import PathLike
 from brittle.names import match_key, printable
 
 LabelMap = PathLike | Mapping[str, Label]
-_WORDNET_ID = re.compile(r"n[0-9]{8}")
+WORDNET_ID = re.compile(r"n[0-9]{8}")
 
 
 class Classes:
@@ -61,7 +61,7 @@ class Classes:
                 )
             if places:
                 return places[0]
-        if _WORDNET_ID.fullmatch(label.lower()):
+        if WORDNET_ID.fullmatch(label.lower()):
             return self._find_synset(label.lower())
         if not label.isdecimal():
             return None
@@ -115,16 +115,27 @@ def imagenet_classes() -> dict[str, tuple[int, str]]:
     return {s: (i, info.label_name_to_description(s)) for i, s in enumerate(info.label_names())}
 
 
+def _renaming(labels: Sequence[Label], label_map: LabelMap | None) -> dict[str, Label]:
+    if label_map is None or isinstance(label_map, Mapping):
+        return {str(label): value for label, value in (label_map or {}).items()}
+    return dict(read_mapping(Path(label_map), [str(label) for label in labels]))
+
+
+def named_classes(samples: Samples, label_map: LabelMap | None) -> list[Label]:
+    """The classes that the data speaks of, in the model's terms."""
+    given = [item.label for item in samples.items if item.label is not None]
+    distinct = list(dict.fromkeys([*given, *samples.classes] if given else []))
+    renamed = _renaming(distinct, label_map)
+    return list(dict.fromkeys(renamed.get(str(label), label) for label in distinct))
+
+
 def map_labels(
     samples: Samples, classes: Classes, label_map: LabelMap | None = None
 ) -> tuple[list[int], str | None]:
     """Each sample's class index and, if an order had to be assumed, a note that says so."""
     given = [item.label for item in samples.items if item.label is not None]
     distinct = list(dict.fromkeys(given))
-    if label_map is None or isinstance(label_map, Mapping):
-        renamed = {str(label): value for label, value in (label_map or {}).items()}
-    else:
-        renamed = dict(read_mapping(Path(label_map), [str(label) for label in distinct]))
+    renamed = _renaming(distinct, label_map)
     index = {}
     for label in distinct:
         if str(label) in renamed:

@@ -17,7 +17,7 @@ from brittle.runs.schema import AttackInfo, Finding, Outcome, Run
 from brittle.runs.trust import is_auto
 from brittle.threats import Ball
 
-_JUDGED_BY = 48  # images; a report's curve may have more
+JUDGED_BY = 48  # images; a report's curve may have more
 _LEAD_LEFT = 0.5
 
 
@@ -36,8 +36,8 @@ def add_noise_control(job: Job, run: Run) -> None:
     def sample(count: int) -> list[int]:
         return [place[key] for key in job.samples.limited(count, job.config.seed).keys]
 
-    judged_by = sample(_JUDGED_BY)
-    shown = sample(max(_JUDGED_BY, job.at_once)) if has_report else judged_by
+    judged_by = sample(JUDGED_BY)
+    shown = sample(max(JUDGED_BY, job.at_once)) if has_report else judged_by
     noise = add_control(job, run, Noise(), Noise.name, shown)
     same_images = dict(zip(shown, noise.images, strict=True))
     by_noise = Tally([same_images[i] for i in judged_by], noise.settings)

@@ -23,6 +23,8 @@ def add_about_data(job: Job, run: Run) -> None:
 
 
 def add_about_attacks(job: Job, run: Run) -> None:
+    if job.cap and job.budgets != [0]:
+        run.findings.append(_about_queries(job))
     if isinstance(job.threat, Ball):
         run.findings += _about_attacks(run, job.threat.diameter(job.sample.shape[1]))
     elif any(point.correct for point in run.curve if point.eps > 0):
@@ -33,6 +35,16 @@ def add_about_attacks(job: Job, run: Run) -> None:
             advice="Take the robust accuracy as optimistic, unless the search was exhaustive.",
         )
         run.findings.append(finding)
+
+
+def _about_queries(job: Job) -> Finding:
+    return Finding(
+        code="queries",
+        message=f"This shows what an outsider can do with {job.cap:,} queries for each image and "
+        f"the model's {'labels alone' if job.gives_labels else 'scores'}. It is not robustness.",
+        advice="More queries do more, and someone who has the weights does far better: for that, "
+        "give a torch or ONNX model, without --queries.",
+    )
 
 
 def about_accuracy(job: Job, images: Sequence[ImageRecord]) -> Iterator[Finding]:
@@ -112,7 +124,13 @@ def about_troubles(run: Run, troubles: Mapping[str, int]) -> Iterator[Finding]:
     eligible = sum(image.is_eligible for image in run.images)
     dead, scored = troubles.get("dead_gradient", 0), troubles.get("fell_to_scores", 0)
     already_said = any(f.code in ("masked-gradients", "gradient-error") for f in run.findings)
-    if not already_said and (dead or scored > max(2, 0.03 * eligible)):
+    if run.settings.source and dead:
+        yield Finding(
+            code="weak-attack",
+            message=f"The source's gradient was zero or NaN for {dead} images.",
+            advice="Craft on a model that has gradients.",
+        )
+    elif not already_said and (dead or scored > max(2, 0.03 * eligible)):
         yield Finding(
             code="masked-gradients",
             message=f"The gradient was zero or NaN for {dead} images that were not broken."
@@ -133,13 +151,13 @@ def _about_attacks(run: Run, diameter: float) -> Iterator[Finding]:
     if settings.eps == [0] or not eligible:
         return
     left = len(eligible) - tally.successes(first)
-    if settings.source:
+    if settings.source and not settings.queries:
         yield Finding(
             code="transfer",
             message=f"The examples were crafted on {settings.source}, without this model's help.",
             advice="Someone who has the model does far better: also run without --source.",
         )
-    elif not any(map(is_auto, counted)) and (left or settings.eps is None):
+    elif not (settings.queries or any(map(is_auto, counted))) and (left or settings.eps is None):
         is_known = all(attack.weak for attack in counted)
         yield Finding(
             code="weak-attack",
@@ -148,7 +166,7 @@ def _about_attacks(run: Run, diameter: float) -> Iterator[Finding]:
             advice="Run again with the default attack, auto, before you rely on these numbers.",
         )
     unbounded = settings.eps is None or (max(settings.eps) >= diameter and counted[0].bounded)
-    if unbounded and standing and not settings.source:
+    if unbounded and standing and not (settings.source or settings.queries):
         yield Finding(
             code="unbreakable",
             message=f"{len(standing)} images withstood an attack that was allowed to replace the "

@@ -1,6 +1,6 @@
 """Fitting the data to the model: which images, at what size, and with which labels and targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +9,14 @@ from torch import Tensor
 
 from brittle.config import Config
 from brittle.data.in_memory import class_indices
-from brittle.data.labels import Classes, map_labels
+from brittle.data.labels import Classes, map_labels, named_classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.readers import FileReader
-from brittle.data.samples import Samples, check_range
+from brittle.data.samples import Label, Samples, check_range
+from brittle.engine.transfer import Source
 from brittle.errors import BrittleError
 from brittle.goals import Goal
+from brittle.models.answers import Expected
 from brittle.models.judge import Judge
 from brittle.models.outputs import Truth
 from brittle.models.preflight import Trial, sample_size
@@ -88,17 +90,39 @@ def truth_of(samples: Samples, model: Judge, config: Config, positions: Sequence
 
 
 def trial(
-    samples: Samples, model: Judge, steps: Preprocessing, config: Config, device: torch.device
+    samples: Samples,
+    model: Judge,
+    steps: Preprocessing,
+    config: Config,
+    device: torch.device,
+    sources: Sequence[Source],
+    on_reading: Callable[[list[int], Tensor], None],
 ) -> Trial:
     def pixels(positions: list[int]) -> Tensor:
-        return samples.take(positions).pixels(steps, model.bounds).to(device)
+        images = samples.take(positions).pixels(steps, model.bounds).to(device)
+        on_reading(positions, images)
+        return images
+
+    def expected() -> Expected:
+        like = sources[0].classes(sample) if sources else None
+        labels = named_classes(samples, config.label_map)
+        return Expected([*labels, *(_named_by_goal(config) if labels else [])], like)
 
     def evidence() -> tuple[Tensor, Truth]:
         positions = samples.across_classes(_EVIDENCE, 0)
         return pixels(positions).flatten(1), truth_of(samples, model, config, positions)
 
-    sample = pixels(samples.across_classes(sample_size(pixels([0]).numel()), config.seed))
-    return Trial(sample, config.batch_size, config.mixed_precision, evidence=evidence)
+    values = samples.take([0]).pixels(steps, model.bounds).numel()
+    sample = pixels(samples.across_classes(sample_size(values), config.seed))
+    trial = Trial(sample, config.batch_size, config.mixed_precision, needs_guide=not sources)
+    return replace(trial, evidence=evidence, expected=expected)
+
+
+def _named_by_goal(config: Config) -> list[Label]:
+    target: Any = config.target
+    target = target.tolist() if hasattr(target, "tolist") else target
+    names = [*(target if isinstance(target, list | tuple) else [target]), config.reject_class]
+    return [name for name in names if name not in (None, _LEAST_LIKELY)]
 
 
 @dataclass

@@ -1,37 +1,28 @@
-"""From a config to a job, in which every choice is made. What is cheap to refuse comes first."""
+"""A job: a config in which every choice has been made, with the model, the data and the threat."""
 
-import math
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from brittle import plugins
-from brittle.attacks import Attack, MinimalAttack, Oracle, Rows, require_guidance, resolve_attacks
+from brittle.attacks import Attack, Oracle, Rows
+from brittle.attacks.asking.oracle import Purse
 from brittle.attacks.auto.audit import Means
-from brittle.budgets import doubling_budgets, parse_budgets
 from brittle.config import Config
 from brittle.data.labels import Classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
-from brittle.data.sources import open_data
-from brittle.durations import parse_duration
-from brittle.engine import inputs, transfer
 from brittle.engine.inputs import Given
-from brittle.engine.threat import open_threat, try_threat
 from brittle.engine.verifier import DRAWS
 from brittle.errors import BrittleError
 from brittle.goals import log_odds
 from brittle.models.guide import Guide
-from brittle.models.isolation import isolated
 from brittle.models.judge import Judge
-from brittle.models.loaders import open_judge
 from brittle.models.preflight import Examined
 from brittle.paths import without_paths
 from brittle.progress import Reporter
@@ -39,7 +30,7 @@ from brittle.randomness import fork
 from brittle.rows import Rowwise
 from brittle.runs.gate import Gates
 from brittle.runs.schema import AttackInfo, Settings
-from brittle.threats import Ball, Threat
+from brittle.threats import Threat
 
 # Images are attacked several model batches at a time, so batches stay full as images drop out.
 _BATCHES_AT_ONCE = 4
@@ -53,6 +44,7 @@ class Clean(Rowwise):
     rows: Rows
     logits: Tensor
     gradient: Tensor | None
+    purse: Purse | None = None  # under a cap
 
     @property
     def answered(self) -> Tensor:
@@ -91,8 +83,8 @@ class Job(Examined):
     attacks: list[Attack]
     budgets: list[float] | None  # None to find each image's smallest change
     gates: Gates
-    source: Judge | None  # another model, on which examples are crafted instead
-    crafting_guide: Guide  # the source's, or else `guide`
+    sources: Sequence[Judge]  # other models, on which examples are crafted instead
+    crafting_guide: Guide  # theirs, or else `guide`
     # If set, each image is tried this often, with other random numbers and further positions.
     repeats: int | None = None
     # Set for a part of a job, whose own images might not show how the labels match the classes.
@@ -125,10 +117,16 @@ class Job(Examined):
             "eps": self.budgets,
             "attacks": _described(self.attacks),
             "target": self.given.target_name,
-            "source": self.source and self.source.name,
+            "source": ", ".join(source.name for source in self.sources) or None,
+            "queries": self.cap,
             "reject_class": self.given.reject,
         }
         return Settings.model_validate(vars(self.config) | settled)
+
+    @property
+    def cap(self) -> int | None:
+        """The most queries for an image."""
+        return None
 
     @property
     def opens_with_gradient(self) -> bool:
@@ -154,7 +152,7 @@ class Job(Examined):
         given = self.given[torch.tensor(positions)]
         return replace(self, samples=self.samples.take(positions), inherited=given)
 
-    def on(self, positions: Sequence[int]) -> "Job":
+    def on(self, positions: Sequence[int]) -> Self:
         """With the threat as it is for these images."""
         threat = self.threat.on(self.images(positions), self.preprocessing)
         return self if threat is self.threat else replace(self, threat=threat)
@@ -169,9 +167,27 @@ class Job(Examined):
     def clean(self, positions: Sequence[int], *, gradient: bool = False) -> Clean:
         x = self.pixels(positions)
         given = self.given[torch.tensor(positions) % len(self.samples)]
+        logits, slope = self._opening(x, given, gradient)
+        rows = Rows.of(x, given.goal(logits), self.config.seed)
+        if self.repeats:
+            for row, position in enumerate(positions):
+                rows.key[row] = fork(rows.key[row], "test", position // len(self.samples))
+        return Clean(rows, logits, slope)
+
+    def oracle(self, clean: Clean) -> Oracle[Any]:
+        if self.sources:
+            return self.transfer_oracle(clean)
+        known = clean.logits, clean.gradient
+        return Oracle(self.guide, self.threat, clean.rows, clean=known, coarse=self.coarse)
+
+    def transfer_oracle(self, clean: Clean) -> Oracle[Any]:
+        """Examples that only just fool one model seldom fool another."""
+        return Oracle(self.crafting_guide, self.threat, clean.rows, stops_early=False)
+
+    def _opening(self, x: Tensor, given: Given, gradient: bool) -> tuple[Tensor, Tensor | None]:
         if self.scorer.draws > 1:
             logits, slope = replace(self.scorer, draws=DRAWS).logits(x), None
-        elif gradient and self.source is None:
+        elif gradient and not self.sources:
             logits, slope = self.guide.first_pass(x, lambda z, p: log_odds(z, given[p].goal(z)))
         else:
             logits, slope = self.guide.logits(x), None
@@ -180,90 +196,7 @@ class Job(Examined):
         is_clear = first - second > 20 * self.scorer.margin(logits)  # which NaN is not
         if not is_clear.all():
             logits[~is_clear] = self.scorer.logits(x[~is_clear])
-        rows = Rows.of(x, given.goal(logits), self.config.seed)
-        if self.repeats:
-            for row, position in enumerate(positions):
-                rows.key[row] = fork(rows.key[row], "test", position // len(self.samples))
-        return Clean(rows, logits, slope)
-
-    def oracle(self, clean: Clean) -> Oracle[Any]:
-        if self.source:  # examples that only just fool one model seldom fool another
-            return Oracle(self.crafting_guide, self.threat, clean.rows, stops_early=False)
-        known = clean.logits, clean.gradient
-        return Oracle(self.guide, self.threat, clean.rows, clean=known, coarse=self.coarse)
-
-
-@contextmanager
-def open_job(config: Config, folder: Path, reporter: Reporter) -> Iterator[Job]:
-    """The model is borrowed for as long as the job is open."""
-    began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
-    seconds = math.inf if config.time is None else parse_duration(config.time)
-    threat, targeted = open_threat(config), config.target is not None
-    attacks = resolve_attacks(config.attack, threat, config.effort, targeted)
-    if config.source is not None:
-        attacks = transfer.transferable(attacks, threat, targeted)
-    asked = [] if config.eps is None else parse_budgets(config.eps)
-    budgets = sorted({*asked, *(wanted.eps for wanted in gates.requirements)}) or None
-
-    are_chosen = isinstance(config.data, Samples)
-    samples = config.data if are_chosen else open_data(config.data)
-    model = open_judge(config.model, config, for_pictures=samples.reader.holds_pictures)
-    source = transfer.open_source(config, samples, model)
-    if not are_chosen:
-        samples = inputs.choose_images(samples, model, config, reporter)
-    preprocessing = inputs.settle_input(samples, model)
-
-    with (
-        isolated(model, config.device, config.seed) as device,
-        source.borrowed(device) if source else nullcontext(),
-    ):
-        examined = model.examine(inputs.trial(samples, model, preprocessing, config, device))
-        classes = Classes(examined.logits.shape[1], model.classes)
-        guide = transfer.as_guide(source, classes, examined) if source else examined.guide
-        job = Job(
-            **vars(examined),
-            config=config,
-            began=began,
-            deadline=began + seconds,
-            reporter=reporter,
-            folder=folder,
-            model=model,
-            preprocessing=preprocessing,
-            classes=classes,
-            samples=samples,
-            threat=threat.within(model.bounds, examined.scorer.shape),
-            attacks=attacks,
-            budgets=budgets,
-            gates=gates,
-            source=source,
-            crafting_guide=guide,
-        )
-        _require_workable(job)
-        can_minimise = all(isinstance(attack, MinimalAttack) for attack in attacks)
-        if budgets is None and (config.pointwise or not can_minimise):
-            job = replace(job, budgets=_suitable_budgets(job))
-        yield job
-
-
-def _require_workable(job: Job) -> None:
-    require_guidance(job.attacks, job.crafting_guide)
-    settings = job.settings  # a label or a target that does not fit is refused here
-    if job.budgets and settings.eps_is_budget:
-        job.threat.check(job.budgets)
-    if job.budgets and settings.threat:
-        try_threat(job.threat, job.sample, job.budgets[-1])
-
-
-def _suitable_budgets(job: Job) -> list[float]:
-    """Around the distance at which a seeded sample would break if the model were linear."""
-    if not isinstance(threat := job.threat, Ball):
-        raise BrittleError(f"There are no usual budgets for {threat.name}. Give --eps.")
-    clean = job.clean(job.samples.across_classes(8, job.config.seed), gradient=True)
-    linear = job.oracle(clean).linear_distance(clean.rows)
-    ceiling = threat.diameter(clean.rows.origin.shape[1]) * 0.51
-    least = 1 if threat.order == 0 else ceiling * 1e-6
-    typical = float(linear.median().clamp(least, ceiling))
-    return doubling_budgets(typical, threat.name, job.model.bounds, ceiling)
+        return logits, slope
 
 
 def _described(attacks: Sequence[Attack]) -> list[AttackInfo]:

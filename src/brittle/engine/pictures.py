@@ -28,17 +28,22 @@ def thinned(budgets: Sequence[float]) -> list[float]:
     return [budgets[round(i)] for i in torch.linspace(0, len(budgets) - 1, count).tolist()]
 
 
+def budgets_shown(run: Run) -> list[float]:
+    halfway = Tally.of(run).halfway() or run.curve[0].eps
+    return sorted({*thinned([point.eps for point in run.curve]), halfway})
+
+
 def add_pictures(job: Job, run: Run) -> None:
     tally, order = Tally.of(run), job.samples.across_classes(len(job.samples), job.config.seed)
-    positions = [i for i in order if run.images[i].is_eligible][: _how_many(job)]
-    budgets = sorted({*thinned([p.eps for p in run.curve]), tally.halfway() or run.curve[0].eps})
+    positions = [i for i in order if run.images[i].is_eligible][: how_many(job)]
+    budgets = budgets_shown(run)
     at_once = Batches(job.threat.images_at_once or max(1, len(positions)))
     parts = at_once.over(positions, lambda some: _pictures(job.on(some), tally, some, budgets))
     shown = [item for part in parts for item in part]
     write_gallery(job.folder, run, sorted(shown, key=lambda item: item.picture.eps))
 
 
-def _how_many(job: Job) -> int:
+def how_many(job: Job) -> int:
     """Without a report, few enough to add little to a short run."""
     if job.config.pictures is not None:
         return job.config.pictures
@@ -59,7 +64,7 @@ def _pictures(
         attacked = torch.where(judged.valid[:, None], job.threat.render(origin, x), origin)
         for row, position in enumerate(positions):
             picture = _picture(position, eps, judged[row : row + 1])
-            shown.append(Shown(picture, _viewable(job, origin[row]), _viewable(job, attacked[row])))
+            shown.append(Shown(picture, viewable(job, origin[row]), viewable(job, attacked[row])))
     return shown
 
 
@@ -144,6 +149,6 @@ def _picture(position: int, eps: float, judged: Judgement) -> Picture:
     )
 
 
-def _viewable(job: Job, x: Tensor) -> Pixels:
+def viewable(job: Job, x: Tensor) -> Pixels:
     unit = (x.float().cpu() - job.threat.low) / job.threat.span
     return unit.view(job.threat.image_shape).permute(1, 2, 0).numpy()

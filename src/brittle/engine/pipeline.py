@@ -1,49 +1,39 @@
 """The one way from a job to a run: attack it batch by batch, then sum up, check and gate it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from brittle.engine import findings, records
-from brittle.engine.audit import Auditor, Save, about_audit
+from brittle.engine.audit import Auditor, about_audit
 from brittle.engine.estimate import Estimate
 from brittle.engine.examples import gather_examples
 from brittle.engine.job import Clean, Job
 from brittle.engine.journal import Journal, Part
 from brittle.engine.normalisation import about_normalisation
 from brittle.engine.pace import Clock, Pace, plan_shares
-from brittle.engine.replay import identity, replay
-from brittle.engine.sweep import Sweep
+from brittle.engine.queries.stages import for_queries
+from brittle.engine.replay import identity
+from brittle.engine.stages import Stages
 from brittle.models.honesty import about_honesty
 from brittle.models.scorer import Batches
 from brittle.randomness import private_state
 from brittle.runs.curves import Tally
-from brittle.runs.schema import Finding, ImageRecord, Kind, Run, Stopped
+from brittle.runs.schema import Finding, ImageRecord, Run, Stopped
 from brittle.runs.store import RESULT, read_run, write_run
 from brittle.runs.trust import is_auto
 
 
-@dataclass(frozen=True)
-class Stages:
-    """What a command adds to the attack."""
-
-    kind: Kind
-    # Each adds to the summed-up run: findings, a control, pictures.
-    after: Sequence[Callable[[Job, Run], None]]
-    save: Save | None = None
-    resumes: bool = False
-
-
 def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
     """`workers` is how many processes may come to share the work. None is waited for."""
+    stages = for_queries(stages) if job.cap else stages
     journal, shares = Journal(job.folder), plan_shares(job, workers)
     if stages.resumes:
         with job.reporter.task("Replaying a few images", 1, pulse=partial(_passes, job)):
-            shares = journal.open(identity(job), lambda: replay(job), shares)
+            shares = journal.open(identity(job), lambda: stages.replay(job), shares)
     if journal.is_finished():
         job.reporter.say(f"{job.folder} already holds this run, finished.")
     else:
@@ -127,31 +117,36 @@ def _attack_batch(job: Job, stages: Stages, steps: range) -> tuple[Part, Tensor 
     """The records and, if they are kept, each image's closest example or else the image itself."""
     before, troubles = records.cost_so_far(job), Counter[str]()
     positions = job.order[steps.start : steps.stop]
+    keeps = job.config.keep_examples or steps.start < stages.examples_kept
     # A random model then draws the same numbers whichever worker has the batch, and when.
     with private_state(hash((job.config.seed, steps.start)), job.scorer.device):
         clean = job.clean(positions, gradient=job.opens_with_gradient)
         images, examples = records.of_clean(job, positions, clean), clean.rows.origin
+        records.add_queries(job, images, clean)
         if places := clean.eligible.nonzero()[:, 0].tolist():
             chosen, attacked = clean.only(clean.eligible), [images[i] for i in places]
             job = job.on([positions[i] for i in places])
-            closest, troubles = _every_attack(job, chosen, attacked)
+            closest, troubles = _every_attack(job, stages, chosen, attacked)
             if stages.save:
                 stages.save(job, chosen, [positions[i] for i in places], attacked, closest)
-            if job.config.keep_examples:
+            records.add_queries(job, attacked, chosen)
+            if keeps:
                 examples = examples.clone()
                 examples[places] = job.threat.render(chosen.rows.origin, closest)
     cost = records.cost_so_far(job, before)
     part = Part(start=steps.start, positions=positions, images=images, troubles=troubles, cost=cost)
-    return part, examples.view(-1, *job.scorer.shape) if job.config.keep_examples else None
+    return part, examples.view(-1, *job.scorer.shape) if keeps else None
 
 
-def _every_attack(job: Job, clean: Clean, images: list[ImageRecord]) -> tuple[Tensor, Counter[str]]:
+def _every_attack(
+    job: Job, stages: Stages, clean: Clean, images: list[ImageRecord]
+) -> tuple[Tensor, Counter[str]]:
     """Give `images` their outcomes, and return the parameters of the closest examples."""
     closest = job.threat.unchanged(clean.rows.origin)
     distance = torch.full_like(clean.rows.eps, torch.inf)
     troubles, counted = Counter[str](), Tally(images, job.settings).attacks
     for number, attack in enumerate(job.attacks):
-        sweep = Sweep(job, attack, clean).over(job.budgets)
+        sweep = stages.sweep(job, attack, clean).over(job.budgets)
         for image, outcome in zip(images, sweep.outcomes(), strict=True):
             image.outcomes.append(outcome)
         troubles |= sweep.troubles()

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from brittle.attacks.eight_bit import search_eight_bit
+from brittle.attacks.eight_bit import ROUNDING_TRIES, round_by_queries, search_eight_bit
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.data.decode import decode, encode_png
 from brittle.data.preprocessing import to_levels
 from brittle.engine.job import Clean, Job
-from brittle.engine.verifier import verify
+from brittle.engine.verifier import DRAWS, verify
 from brittle.errors import BrittleError
 from brittle.files import write_whole
 from brittle.names import file_name
@@ -39,6 +39,8 @@ def save_examples(
         return
     encoded = [_png(job, pixels) for pixels in x]
     decoded = torch.stack([to_levels(decode(io.BytesIO(content))) for content in encoded])
+    if clean.purse:
+        clean.purse.pay(rows.image, DRAWS if job.scorer.draws > 1 else 1)
     judged = verify(job.scorer, job.threat, rows, job.threat.from_levels(decoded).flatten(1).to(x))
     for row in judged.success.nonzero()[:, 0].tolist():
         image = int(rows.image[row])
@@ -65,13 +67,18 @@ def _in_eight_bits(
         found = [next((eps for eps in job.budgets if d <= at_most(eps)), torch.inf) for d in found]
     rows = clean.rows.at(clean.rows.eps.new_tensor(found))
     rows = rows[rows.eps.isfinite()]
-    if job.source:  # a search would use the judged model, which transfer must not
+    if job.sources and not job.cap:  # a search would use the judged model, which transfer must not
         x = ball.to_eight_bit(rows.origin, closest[rows.image], rows.eps)
+        return rows.at(torch.inf) if may_grow else rows, x
+    if clean.purse:
+        clean.purse.limit.copy_(clean.purse.spent + ROUNDING_TRIES * job.scorer.draws)
+        oracle, search = job.oracle(clean), round_by_queries
     else:
         oracle = Oracle(job.guide, ball, clean.rows, cushion=job.guide.jitter)
-        search_eight_bit(oracle, rows, closest[rows.image], may_grow=may_grow)
-        rows = rows[oracle.best.distance[rows.image].isfinite()]
-        x = oracle.best.x[rows.image]
+        search = search_eight_bit
+    search(oracle, rows, closest[rows.image], may_grow=may_grow)
+    rows = rows[oracle.best.distance[rows.image].isfinite()]
+    x = oracle.best.x[rows.image]
     return rows.at(torch.inf) if may_grow else rows, x
 
 

@@ -11,6 +11,8 @@ import torch
 
 from brittle.engine.job import Clean, Job
 from brittle.engine.whereabouts import shareable_recipe
+from brittle.errors import listing
+from brittle.models.answers import ANOTHER
 from brittle.names import printable
 from brittle.paths import shareable
 from brittle.runs.curves import Tally
@@ -20,7 +22,9 @@ Cost = dict[str, int | float]  # the passes and seconds of a `Provenance`
 
 
 def cost_so_far(job: Job, since: Cost | None = None) -> Cost:
-    now = vars(job.scorer.meter) | {"seconds": time.perf_counter() - job.began}
+    counts = ("forwards", "backwards", "model_seconds")
+    now = {name: getattr(job.scorer.meter, name) for name in counts}
+    now["seconds"] = time.perf_counter() - job.began
     return {key: value - since[key] for key, value in now.items()} if since else now
 
 
@@ -40,6 +44,21 @@ def of_clean(job: Job, positions: Sequence[int], clean: Clean) -> list[ImageReco
         )
         for row, item in enumerate(job.images(positions).items)
     ]
+
+
+def add_queries(job: Job, images: list[ImageRecord], clean: Clean) -> None:
+    """What a search saw on its way counts only as far as the verifier has borne it out."""
+    if (purse := clean.purse) is None:
+        return
+    tally, marks = Tally(images, job.settings), purse.marks[0].tolist()
+    for image, spent, seen in zip(images, purse.spent.tolist(), purse.trail.tolist(), strict=True):
+        image.queries, image.trail = spent, []
+        if example := tally.closest(image):
+            distances = [max(distance, example.distance) for distance in seen]
+            steps = zip(marks, distances, [math.inf, *distances], strict=False)
+            image.trail = [
+                (mark, distance) for mark, distance, before in steps if distance < before
+            ]
 
 
 def of_run(job: Job, kind: Kind, images: list[ImageRecord]) -> Run:
@@ -64,6 +83,7 @@ def of_run(job: Job, kind: Kind, images: list[ImageRecord]) -> Run:
             input_shape=list(job.scorer.shape),
             recipe=shareable_recipe(model.recipe),
             output=job.scorer.reading.output,
+            gives_labels=job.gives_labels,
         ),
         data=DataInfo(
             name=printable(samples.name),
@@ -100,9 +120,15 @@ def _notes(job: Job) -> list[str]:
     if skipped := job.samples.skipped:
         notes.append(f"{len(skipped)} unreadable files were skipped; the result lists them.")
     notes += [*job.model.notes, *job.notes]
+    if job.strangers:
+        notes.append(
+            f"The model also answered {listing(sorted(map(printable, job.strangers)))}. The data "
+            f"has no such class, so that counts as wrong, as {ANOTHER!r}. If it is another name "
+            "for one, give --label-map."
+        )
     if job.given.reject is not None:
         name = job.classes.short_names[job.given.reject]
         notes.append(f"An attacked image that only ends up as {name!r} does not count as broken.")
-    if job.config.effort == "quick":
+    if job.config.effort == "quick" and not job.cap:
         notes.append("Quick effort is for a first look: it leaves more images standing.")
     return [note for note in notes if note]

@@ -64,7 +64,9 @@ def identity(job: Job) -> dict[str, Any]:
     return {
         "version": version("brittle"),
         "model": [job.model.digest(), classes, job.scorer.reading.output, *quirks],
-        "source model": job.source and job.source.digest(),
+        "source model": " ".join(source.digest() for source in job.sources)
+        if job.sources
+        else None,
         "data": [job.samples.digest(), len(job.samples.skipped)],
         **job.settings.model_dump(mode="json"),
         "labels or targets": digest(repr(given).encode()),
@@ -73,16 +75,15 @@ def identity(job: Job) -> dict[str, Any]:
 
 
 def replay(job: Job) -> Replay:
-    job, device = _one_at_a_time(job), job.scorer.device
+    job, device = one_at_a_time(job), job.scorer.device
     usual = sample_size(math.prod(job.scorer.shape))
-    machine = [hardware(device), torch.backends.cpu.get_cpu_capability(), torch.__version__]
     with private_state(job.config.seed, device):
         positions = job.samples.across_classes(min(_SCORED, 4 * usual), job.config.seed)
         clean = job.clean(positions)
         leads = clean.rows.goal.lead(clean.logits)
-        done = Replay(hardware=", ".join(machine), clean_leads=_storable(leads))
+        done = Replay(hardware=machine(job), clean_leads=storable(leads))
         if len(leads.abs().unique()) == 1:
-            done.crossings = _storable(_crossings(job, clean))
+            done.crossings = storable(_crossings(job, clean))
         # Those that the model is surest of hold longest, and so go through most of an attack.
         order = leads.argsort(stable=True)
         chosen = order[clean.eligible[order]][: min(_ATTACKED, usual)].tolist()
@@ -90,11 +91,16 @@ def replay(job: Job) -> Replay:
         def attack_some(rows: list[int]) -> None:
             these, images = job.on([positions[i] for i in rows]), clean.only(torch.tensor(rows))
             sweeps = [Sweep(these, attack, images).over(job.budgets) for attack in job.attacks]
-            done.distances += _storable(torch.stack([s.best.distance for s in sweeps], 1))
-            done.leads += _storable(torch.stack([s.furthest for s in sweeps], 1))
+            done.distances += storable(torch.stack([s.best.distance for s in sweeps], 1))
+            done.leads += storable(torch.stack([s.furthest for s in sweeps], 1))
 
         Batches(job.threat.images_at_once or _ATTACKED).over(chosen, attack_some)
     return done
+
+
+def machine(job: Job) -> str:
+    capability = torch.backends.cpu.get_cpu_capability()
+    return f"{hardware(job.scorer.device)}, {capability}, {torch.__version__}"
 
 
 def _crossings(job: Job, clean: Clean) -> Tensor:
@@ -109,7 +115,7 @@ def _crossings(job: Job, clean: Clean) -> Tensor:
     return bisect(has_changed, torch.ones_like(starts[:, 0]), 12)[0]
 
 
-def _one_at_a_time(job: Job) -> Job:
+def one_at_a_time(job: Job) -> Job:
     """So that the batch size changes no rounding and no random draw. Jitter came from batches."""
     alone: dict[str, Any] = {"batches": Batches(1), "jitter": 0.0}
     return replace(
@@ -122,7 +128,7 @@ def _one_at_a_time(job: Job) -> Job:
     )
 
 
-def _storable(numbers: Tensor) -> Numbers:
+def storable(numbers: Tensor) -> Numbers:
     return [number if math.isfinite(number) else None for number in numbers.flatten().tolist()]
 
 

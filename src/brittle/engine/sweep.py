@@ -16,9 +16,6 @@ from brittle.errors import BrittleError
 from brittle.runs.curves import largest_below
 from brittle.runs.schema import Example, Outcome
 
-# When the verifier turns an example down, the attack runs again with these cushions.
-_CUSHIONS = (0.7, 2.5)
-
 
 class Verified(Best):
     """Each image's closest example of one kind that the verifier has passed."""
@@ -42,6 +39,9 @@ class Verified(Best):
 
 
 class Sweep:
+    # When the verifier turns an example down, the attack runs again with these.
+    cushions: Sequence[float] = (0.7, 2.5)
+
     def __init__(self, job: Job, attack: Attack, clean: Clean) -> None:
         """`clean` holds the images to attack, numbered from 0."""
         self.job, self.attack, self.clean = job, attack, clean
@@ -143,7 +143,7 @@ class Sweep:
         oracle = self._oracle
         asked_before, silent_before = oracle.asked[rows.image], oracle.not_finite[rows.image]
         x, judged, refused = self._craft_and_verify(oracle, attack, rows, limit)
-        for cushion in _CUSHIONS:
+        for cushion in self.cushions:
             if not refused.any():
                 break
             oracle.forget(rows.image[refused])

@@ -3,9 +3,9 @@
 import math
 import pickle
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import Tensor
 from brittle.budgets import Bounds
 from brittle.data.labels import Classes
 from brittle.errors import BrittleError, gist, refusing
+from brittle.models.answers import Expected
 from brittle.models.guide import Guide
 from brittle.models.outputs import (
     LastSquash,
@@ -25,7 +26,7 @@ from brittle.models.outputs import (
     in_unit_range,
     ruled_out,
 )
-from brittle.models.scorer import Batches, Scorer
+from brittle.models.scorer import Batches, Meter, Scorer
 from brittle.randomness import image_keys, signs
 from brittle.runs.schema import Finding
 
@@ -44,9 +45,9 @@ _MULTI_LABEL = Finding(
 )
 _RANDOM = Finding(
     code="random-model",
-    message="The model is random: it scores one image differently from call to call. Gradients "
-    "were averaged over draws, and an image counts as broken only if a clear majority of fresh "
-    "draws is fooled.",
+    message="The model is random: it scores one image differently from call to call. Attacks "
+    "went by the mean of several draws, and an image counts as broken only if a clear "
+    "majority of fresh draws is fooled.",
     advice="Someone who can simply try again needs less. If the randomness is not intended, "
     "switch it off.",
 )
@@ -69,6 +70,10 @@ class Trial:
     # More images and their labels, by which to tell a model's outputs apart. Few models need them.
     evidence: Callable[[], tuple[Tensor, Truth]] | None = None
     output: str | None = None  # the one to take in place of that, if it is known
+    expected: Callable[[], Expected] = Expected
+    needs_guide: bool = True  # False if the model is only to be asked
+    is_frugal: bool = False  # whether queries are too few to look for faint randomness
+    meter: Meter = field(default_factory=Meter)
 
     @property
     def x(self) -> Tensor:
@@ -78,7 +83,7 @@ class Trial:
         if self.batch_size is not None and self.batch_size < 1:
             raise BrittleError(f"The batch size is {self.batch_size}. Use 1 or more, or none.")
         batches = Batches(self.batch_size or len(self.sample))
-        return Scorer(answer, tuple(self.sample.shape[1:]), self.sample.device, batches)
+        return Scorer(answer, tuple(self.sample.shape[1:]), self.sample.device, batches, self.meter)
 
     def fitting_batch(self, graph_bytes: float = 0) -> int:
         sample = self.sample
@@ -109,6 +114,9 @@ class Examined:
     logits: Tensor  # of the sample
     findings: list[Finding]
     notes: list[str]
+    gives_labels: bool = False  # and no scores
+    class_names: Sequence[str] | None = None
+    strangers: Collection[str] = ()  # fills with the answers that are none of those
     # The mean and std that it applies, if they are a user's and so worth a test against others.
     normalisation: tuple[Sequence[float], Sequence[float]] | None = None
 
@@ -151,8 +159,10 @@ def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
     findings = [_MULTI_LABEL] if _looks_multi_label(look) else []
     if (output := scorer.reading.output) is not None:
         notes.append(f"Of the model's outputs, {output!r} was taken as its class scores.")
+    gives_labels = bool(((look.scores == 0) | (look.scores == 1)).all())
     if are_probabilities := _are_probabilities(look, x, bounds):
         scorer = replace(scorer, reading=replace(scorer.reading, probabilities=True))
+    if are_probabilities and not gives_labels:
         notes.append("The model returns probabilities; they were turned back into logits.")
     logits = scorer.logits(x) if are_probabilities or look.scores.shape[1] == 1 else look.scores
     scorer = replace(scorer, scale=_logit_scale(logits))
@@ -165,7 +175,8 @@ def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
     # A vote of random copies is unanimous on most images, and so repeats.
     is_vote = len(look.scores.unique()) <= look.scores.numel() / 2
     is_random = (has_drawn or not is_steady) and _varies(scorer, x, logits)
-    if is_random or ((has_drawn or is_vote) and _varies_at_boundary(scorer, x, logits)):
+    may_be_random = (has_drawn or is_vote) and not trial.is_frugal
+    if is_random or (may_be_random and _varies_at_boundary(scorer, x, logits)):
         scorer = replace(scorer, draws=_DRAWS_PER_GRADIENT, jitter=jitter(scorer, x))
         findings.append(_RANDOM)
     elif not is_steady:
@@ -182,6 +193,7 @@ def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
         logits=logits,
         findings=findings,
         notes=notes,
+        gives_labels=gives_labels,
     )
 
 

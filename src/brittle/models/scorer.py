@@ -23,6 +23,14 @@ class Meter:
     forwards: int = 0
     backwards: int = 0
     model_seconds: float = 0.0
+    till: Callable[[Tensor], None] | None = None  # is shown each batch before the model is
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception of its own; the CPU and MPS allocators say it in words.
+    words = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
+    is_named = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_named or (words and isinstance(error, RuntimeError))
 
 
 @dataclass
@@ -57,9 +65,7 @@ class Batches:
         return self.each(len(items), on_part)
 
     def _halve(self, error: Exception, size: int) -> None:
-        # Only CUDA has an exception of its own; the CPU and MPS allocators say it in words.
-        words = any(text in str(error) for text in ("out of memory", "can't allocate memory"))
-        if not (words or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+        if not is_out_of_memory(error):
             raise error
         if size == 1:
             raise BrittleError(
@@ -85,6 +91,8 @@ class Scorer:
     def output(self, x: Tensor) -> Any:
         """Whatever the model returns for one batch."""
         images = x.reshape(-1, *self.shape)
+        if self.meter.till:
+            self.meter.till(images)
         output = self.answer(images)
         self.meter.forwards += len(images)
         return output

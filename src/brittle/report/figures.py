@@ -21,6 +21,7 @@ from brittle.report import story
 from brittle.report.tables import control_name, from_zero
 from brittle.runs.compare import Comparison
 from brittle.runs.curves import Tally
+from brittle.runs.queries import marks_up_to, telling_budgets
 from brittle.runs.schema import Point, Run
 
 INK, MUTED = "#1c2430", "#6b7480"
@@ -94,6 +95,21 @@ def curve_figure(run: Run, narrow: bool = False) -> Figure:
         return _finished(axes, run, [point.eps for point in run.curve], narrow)
 
 
+def queries_figure(run: Run, narrow: bool = False) -> Figure:
+    assert run.settings.queries
+    marks = marks_up_to(run.settings.queries)
+    with styled():
+        axes = _axes(narrow, "Reached the target" if run.settings.target else "Fooled")
+        for number, eps in enumerate(telling_budgets(run)):
+            shares = [story.success_by(run, eps, mark).value for mark in marks]
+            label = f"within {run.wording.long(eps)}"
+            axes.plot(marks, shares, label=label, markersize=4, linewidth=2, **_look(number))
+        axes.set(xscale="log", xlabel="Queries for each image, log scale")
+        ticks = [10**power for power in range(len(str(marks[-1] // 2)))] + marks[-1:]
+        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        return _with_legend(axes, 1 if narrow else 3)
+
+
 def comparison_figure(compared: Comparison, narrow: bool = False) -> Figure:
     with styled():
         axes = _axes(narrow, "Accuracy")
@@ -158,9 +174,13 @@ def _finished(axes: Axes, run: Run, budgets: Sequence[float], narrow: bool) -> F
     two_lines = [run.wording.long(eps).replace(" (", "\n").rstrip(")") for eps in ticks]
     axes.set_xticks(ticks, two_lines)
     axes.set_xlabel(story.axis_name(run) + (", log scale" if is_log else ""))
+    return _with_legend(axes, 2 if narrow else 4)
+
+
+def _with_legend(axes: Axes, columns: int) -> Figure:
     figure = axes.get_figure(root=True)
     assert figure
-    figure.legend(loc="outside upper center", ncols=2 if narrow else 4)
+    figure.legend(loc="outside upper center", ncols=columns)
     return figure
 
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from brittle.report import story, tables
-from brittle.report.figures import comparison_figure, curve_figure, encoded
+from brittle.report.figures import comparison_figure, curve_figure, encoded, queries_figure
 from brittle.report.pictures import data_url, difference, embedded, visibility
 from brittle.runs.compare import Comparison
 from brittle.runs.curves import Tally
@@ -49,17 +49,22 @@ class Step:
     tiles: list[Tile]
 
     @property
+    def changed(self) -> list[Tile]:
+        """Under a cap, an image that has held is shown as it is."""
+        return [tile for tile in self.tiles if tile.picture.distance] or self.tiles
+
+    @property
     def size(self) -> float:
         """An attack need not spend its whole budget."""
-        return median(tile.picture.distance for tile in self.tiles)
+        return median(tile.picture.distance for tile in self.changed)
 
     @property
     def psnr(self) -> float:
-        return median(tile.psnr for tile in self.tiles)
+        return median(tile.psnr for tile in self.changed)
 
     @property
     def ssim(self) -> float:
-        return median(tile.ssim for tile in self.tiles)
+        return median(tile.ssim for tile in self.changed)
 
     @property
     def looks(self) -> str:
@@ -90,6 +95,7 @@ def render_run(run: Run, folder: Path) -> str:
         shown=shown,
         hero=max(shown.tiles, key=lambda tile: tile.picture.success) if shown else None,
         plot=lambda narrow: _as_svg(curve_figure(run, narrow)),
+        queries_plot=lambda narrow: _as_svg(queries_figure(run, narrow)),
         patch=lambda: embedded(patch.read_bytes(), "png") if patch.exists() else None,
         is_small=max(run.model.input_shape[-2:]) <= 96,
     )

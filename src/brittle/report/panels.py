@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from brittle.errors import BrittleError
+from brittle.report import story
 from brittle.report.figures import Drawing, saved, styled
 from brittle.report.pictures import as_picture, difference
 from brittle.runs.schema import Run
@@ -52,8 +53,8 @@ def write_photo_panels(folder: Path, run: Run, shown: Shown) -> None:
     change, gain = difference(original, attacked)
     classes, size = run.model.classes, run.wording.long(file.distance)
     titles = [
-        f"Original\n{classes[record.label][:36]} ({record.confidence or 0:.0%})",
-        f"Attacked\n{classes[file.predicted][:36]} ({file.confidence:.0%})",
+        f"Original\n{classes[record.label][:36]}{story.sure(run, record.confidence)}",
+        f"Attacked\n{classes[file.predicted][:36]}{story.sure(run, file.confidence)}",
         f"Difference × {gain:.0f}\n{run.wording.title} distance {size}",
     ]
     with styled():

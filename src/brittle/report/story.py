@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from statistics import median_low
 
 from brittle.runs.curves import Tally
 from brittle.runs.intervals import interval
+from brittle.runs.queries import successes_by
 from brittle.runs.schema import Point, Run
 
 
@@ -54,7 +56,30 @@ def threat_line(run: Run) -> str:
     kind = "each ε on its own" if Tally.of(run).pointwise else "worst case up to each ε"
     kind = "smallest change per image" if settings.eps is None else kind
     source = [f"crafted on {settings.source}"] if settings.source else []
+    if settings.queries:
+        source = [f"{settings.queries:,} queries, {answers(run)}"]
+        source += [f"guided by {settings.source}"] if settings.source else []
     return " · ".join([attacks, run.wording.title, goal, kind, *source])
+
+
+def answers(run: Run) -> str:
+    return "labels alone" if run.model.gives_labels else "scores"
+
+
+def queries_line(run: Run) -> str | None:
+    if not run.settings.queries:
+        return None
+    counts = [image.queries or 0 for image in run.images]
+    attacked = [image.queries or 0 for image in run.images if image.is_eligible] or counts
+    return (
+        f"Queries: {sum(counts):,} in all. An attacked image took {median_low(attacked):,} as a "
+        f"median, and at most {max(counts):,} of the {run.settings.queries:,} allowed."
+    )
+
+
+def success_by(run: Run, eps: float, queries: int) -> Share:
+    eligible = sum(image.is_eligible for image in run.images)
+    return Share(successes_by(run, eps, queries), eligible)
 
 
 def stopped_line(run: Run) -> str | None:
@@ -112,11 +137,15 @@ def files_line(run: Run) -> str | None:
     return line
 
 
+def sure(run: Run, confidence: float | None) -> str:
+    return "" if run.model.gives_labels else f" ({confidence or 0:.0%})"
+
+
 def photo_line(run: Run, position: int) -> str:
     image = run.images[position]
-    before = f"{run.class_name(image.predicted)} ({image.confidence or 0:.0%})"
+    before = run.class_name(image.predicted) + sure(run, image.confidence)
     if image.file:
-        after = f"{run.class_name(image.file.predicted)} ({image.file.confidence:.0%})"
+        after = run.class_name(image.file.predicted) + sure(run, image.file.confidence)
         size = f"{run.wording.title} distance {run.wording.long(image.file.distance)}"
         return f"{before} → {after}, {size}"
     return f"{before}, " + ("no example was found" if image.is_eligible else "nothing to change")
@@ -126,6 +155,8 @@ def not_tested(run: Run) -> list[str]:
     lines = list(run.wording.untested)
     if run.settings.eps:
         lines.append(f"Budgets above {run.wording.long(max(run.settings.eps))}.")
+    if run.settings.queries:
+        lines.append(f"More than {run.settings.queries:,} queries, and someone with the weights.")
     if run.settings.target:
         lines.append("Other targets, and untargeted attacks, which need smaller changes.")
     return [*lines, "Every possible attack: an image that held here is not proven safe."]

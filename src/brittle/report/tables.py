@@ -11,6 +11,7 @@ from brittle.report import story
 from brittle.report.story import Share
 from brittle.runs.compare import Comparison
 from brittle.runs.curves import Tally
+from brittle.runs.queries import marks_up_to, telling_budgets
 from brittle.runs.schema import Point, Run, Series
 
 _CSV_COLUMNS = (
@@ -76,6 +77,18 @@ def sizes_table(run: Run) -> TextTable | None:
     return TextTable([story.axis_name(run), *(series.attack for series in measured)], rows)
 
 
+def queries_table(run: Run) -> TextTable | None:
+    if not run.settings.queries or not (budgets := telling_budgets(run)):
+        return None
+    cap = run.settings.queries
+    marks = [mark for mark in marks_up_to(cap)[:-1] if mark >= 10 and str(mark).strip("0") in "13"]
+    rows = [
+        [f"{mark:,}", *(story.success_by(run, eps, mark).percent for eps in budgets)]
+        for mark in [*marks, cap]
+    ]
+    return TextTable(["Queries", *(f"within {run.wording.long(eps)}" for eps in budgets)], rows)
+
+
 def comparison_table(compared: Comparison) -> TextTable:
     reference, rows = compared.runs[0], []
     is_pair = len(compared.runs) == 2  # whose names can then head the columns
@@ -127,12 +140,16 @@ def records_csv(run: Run) -> str:
     def answer(index: int | None) -> str:
         return spreadsheet_text(run.class_name(index))
 
+    def sure(confidence: float | None) -> float | None:
+        return None if run.model.gives_labels else confidence
+
     writer = csv.writer(buffer := io.StringIO())
-    writer.writerow([*_CSV_COLUMNS.split(), *(f"at {run.wording.short(e)}" for e in budgets)])
+    headings = [*_CSV_COLUMNS.split(), *(f"at {run.wording.short(e)}" for e in budgets)]
+    writer.writerow([*headings, *(["queries"] if run.settings.queries else [])])
     for position, image in enumerate(run.images):
         example, file = tally.closest(image), image.file
         answers = (image.label if right[position] else wrong[position] for right, wrong in columns)
-        became = [name(example.predicted), example.confidence] if example else ["", ""]
+        became = [name(example.predicted), sure(example.confidence)] if example else ["", ""]
         if math.isnan(distance := tally.distance(image)):
             became[0] = answer(None)
         writer.writerow(
@@ -140,12 +157,13 @@ def records_csv(run: Run) -> str:
                 spreadsheet_text(image.name),
                 name(image.label),
                 answer(image.predicted),
-                image.confidence,
+                sure(image.confidence),
                 name(image.target),
                 distance,
                 *became,
                 *([spreadsheet_text(file.path), file.distance] if file else ["", ""]),
                 *map(answer, answers),
+                *([image.queries] if run.settings.queries else []),
             ]
         )
     return "\ufeff" + buffer.getvalue()  # the mark tells a spreadsheet that this is UTF-8

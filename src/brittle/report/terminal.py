@@ -47,7 +47,7 @@ def as_text(renderable: RenderableType) -> str:
 def _photographs(run: Run) -> Iterator[Text]:
     for position, image in enumerate(run.images):
         yield text(f"{image.name}: {story.photo_line(run, position)}")
-    yield from map(text, run.notes)
+    yield from map(text, filter(None, [story.queries_line(run), *run.notes]))
 
 
 def _curve(run: Run) -> Iterator[RenderableType]:
@@ -62,7 +62,8 @@ def _curve(run: Run) -> Iterator[RenderableType]:
     if run.summary and run.summary.median_distance is not None:
         area = "" if run.summary.area is None else f" Area under the curve: {run.summary.area:.4g}."
         yield text(f"Median distance: {run.wording.long(run.summary.median_distance)}.{area}")
-    for line in filter(None, [story.audit_line(run), story.files_line(run), *run.notes]):
+    lines = story.audit_line(run), story.queries_line(run), story.files_line(run)
+    for line in filter(None, [*lines, *run.notes]):
         yield text(line)
     yield text(story.units(run), "dim")
     if stopped := story.stopped_line(run):

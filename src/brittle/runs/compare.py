@@ -80,7 +80,8 @@ def compare_runs(
 
 
 def attacks_differ(runs: Sequence[Run]) -> bool:
-    return len({(repr(run.settings.attacks), run.settings.source) for run in runs}) > 1
+    every = [run.settings for run in runs]
+    return len({(repr(each.attacks), each.source, each.queries) for each in every}) > 1
 
 
 def was_measured(run: Run, eps: float) -> bool:

@@ -55,6 +55,10 @@ class ImageRecord(BaseModel):
     target: int | None = None
     outcomes: list[Outcome] = []  # one per attack; empty if the image was not attacked
     file: SavedFile | None = None
+    # Under a cap: the inputs that the model saw for this image, and for rising numbers of them,
+    # the distance of the closest example by then.
+    queries: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    trail: list[tuple[int, float]] = Field(default=[], exclude_if=lambda trail: not trail)
 
     @property
     def is_right(self) -> bool:
@@ -91,7 +95,8 @@ class Settings(BaseModel):
     effort: str = "standard"
     seed: int = 0
     pointwise: bool = False
-    source: str | None = None  # the model that examples were crafted on, if another one
+    source: str | None = None  # the models that examples were crafted on or guided by, if others
+    queries: int | None = None  # the cap for each image, if the model was only asked
     mixed_precision: bool = False
     save_images: bool = False
     reject_class: int | None = None  # the class that means "no answer", and is no error
@@ -110,6 +115,7 @@ class ModelInfo(BaseModel):
     # The MODEL string and options that load it again; null for a module passed in Python.
     recipe: dict[str, Any] | None = None
     output: str | None = None  # which of several outputs holds the scores
+    gives_labels: bool = False  # and no scores, so that every confidence is 1
 
 
 class DataInfo(BaseModel):

@@ -10,6 +10,8 @@ HARMLESS = ("reject-class", "near-miss")  # the only findings that put no accura
 _SHORTFALLS = {
     "weak-attack": "The attack was not auto at standard effort or above. Use the defaults.",
     "transfer": "The examples were crafted on another model. Run without --source.",
+    "queries": "The model was only asked, which shows what that attacker can do, and not that "
+    "it is robust. Give a torch or ONNX model, without --queries.",
     "targeted": "Any wrong class is easier to reach than a chosen one. Run without --target.",
     "unlabelled": "Without labels, a model that is always wrong can score 100%. Give labels.",
     "trained-on": "Training images flatter a model. Give images that it has not seen.",
@@ -24,7 +26,7 @@ _NAMES = (
     *_SHORTFALLS, *HARMLESS, "masked-gradients", "gradient-error", "random-model",
     "batch-dependent", "multi-label", "normalisation", "near-chance", "collapse", "units",
     "not-finite", "no-better-than-noise", "unbreakable", "invalid-examples", "unconfirmed",
-    "second-opinion",
+    "second-opinion", "no-guide",
 )  # fmt: skip
 
 Names = str | Iterable[str] | None
@@ -63,9 +65,11 @@ def _shortfalls(run: Run) -> list[Finding]:
     """What was asked for is no fault in a run, but may rule out a pass."""
     settings, data = run.settings, run.data
     distinct = len({image.digest for image in run.images})
+    is_outsider = settings.source or settings.queries
     applies = {
-        "weak-attack": not settings.source and not any(map(_is_strong, settings.attacks)),
-        "transfer": settings.source,
+        "weak-attack": not is_outsider and not any(map(_is_strong, settings.attacks)),
+        "transfer": settings.source and not settings.queries,
+        "queries": settings.queries,
         "targeted": settings.target is not None,
         "unlabelled": not data.labelled,
         "trained-on": data.is_training_part,

@@ -13,12 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from brittle.errors import BrittleError
 from brittle.files import write_whole
+from brittle.models.torch.heads import linear_head
 from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.randomness import private_state
 from brittle.training.corpus import Corpus
 from brittle.training.hardening import Hardening
-from brittle.training.head import fit_head, linear_head
+from brittle.training.head import fit_head
 from brittle.training.plan import Plan, Recipe
 from brittle.workers import Workers
 

@@ -14,9 +14,9 @@ from brittle.errors import BrittleError, listing
 from brittle.files import UNFINISHED, require_same_job, write_whole
 from brittle.models.loaders.published.from_timm import create_timm, describe_timm
 from brittle.models.loaders.saved import CARD, Card, read_card, save_model
+from brittle.models.torch.heads import linear_head
 from brittle.models.torch.model import Model
 from brittle.training.corpus import UNIT
-from brittle.training.head import linear_head
 from brittle.training.loop import Trainer
 from brittle.training.plan import Plan
 

@@ -1,6 +1,7 @@
-"""Users' own models: an exported graph, or a pickle."""
+"""Users' own models: an exported graph, an ONNX file, or a pickle."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +10,17 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map, tree_map_only
 
 from brittle.errors import BrittleError, refusing
+from brittle.models.judge import Judge
 from brittle.models.loaders.weight_files import read_file, refuse_lfs_pointer
+
+
+def load_onnx(path: Path, name: str) -> Judge:
+    refuse_lfs_pointer(path)
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnx2pytorch"))):
+        raise BrittleError("ONNX files need the onnx extra: run `pip install '.[onnx]'`.")
+    from brittle.models.onnx.judge import OnnxJudge
+
+    return OnnxJudge(path, name)
 
 
 def load_pickle(path: Path, allow_pickle: bool) -> nn.Module:

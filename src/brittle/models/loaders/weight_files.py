@@ -12,7 +12,8 @@ from brittle.errors import BrittleError, gist
 
 _LFS_POINTER = b"version https://git-lfs"
 _OTHER_FORMATS = {
-    "an ONNX model": (".onnx", ".ort"),
+    "an ONNX model": (".onnx",),
+    "an ONNX Runtime model": (".ort",),
     "a Keras or HDF5 file": (".keras", ".h5", ".hdf5"),
     "a TensorFlow model": (".pb", ".pbtxt", ".index", ".meta"),
     "a TensorFlow Lite model": (".tflite", ".lite"),
@@ -89,9 +90,8 @@ def refuse_other_formats(path: Path) -> None:
     for kind, endings in _OTHER_FORMATS.items():
         if suffix in endings and path.exists():
             raise BrittleError(
-                f"{path} is {kind}, a format that is not supported yet. Give the PyTorch model "
-                "that it came from, or convert it to a torch.nn.Module in a factory "
-                "(FILE.py:FACTORY)."
+                f"{path} is {kind}, which is not read here. As MODEL, give an .onnx file, or a "
+                "function that runs it (FILE.py:FUNCTION, see docs/functions.md)."
             )
 
 

@@ -37,7 +37,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Autograd(Guide):
-    has_gradient = True
+    has_gradient = sees_inside = True
     repair: Repair = "none"
     can_blur: bool = True
 

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from brittle.budgets import Bounds
 from brittle.data.preprocessing import Preprocessing
-from brittle.errors import BrittleError
 from brittle.models.judge import Judge
 from brittle.models.outputs import Reading
 from brittle.models.preflight import Examined, Trial, first_look, learn_habits
+from brittle.models.scaling import Statistics, require_statistics, rescaled, unnormalised_note
 from brittle.models.torch.autograd import Feed
 from brittle.models.torch.guides import with_guides
 from brittle.models.torch.quantised import FloatTwin, QuantisedCalls
@@ -30,6 +30,7 @@ class Model(nn.Module, Judge):
     input. `brittle.load_model` and `brittle.train` return one.
     """
 
+    offers_guide = True
     mean: Tensor | None
     std: Tensor | None
 
@@ -48,11 +49,9 @@ class Model(nn.Module, Judge):
         self.net, self.name, self.bounds = net, name, bounds
         self.preprocessing = preprocessing or Preprocessing()
         self.classes = None if classes is None else list(classes)
-        self.output: str | None = None  # which of the network's outputs holds the scores
         self.normalised_by_user = False  # and not as its publisher or its training says
         self.training = net.training
-        if (mean is None) != (std is None) or (std is not None and min(std) <= 0):
-            raise BrittleError("Give both mean and std, or neither, and every std above 0.")
+        require_statistics(mean, std)
         for key, values in (("mean", mean), ("std", std)):
             column = None if values is None else torch.tensor(values).float().view(-1, 1, 1)
             placed = column if column is None else column.to(self.home())
@@ -66,16 +65,9 @@ class Model(nn.Module, Judge):
     def answer(self, images: Tensor) -> Any:
         return self(images)
 
-    def statistics(self, bounds: Bounds) -> tuple[list[float] | None, list[float] | None]:
-        """The mean and std that make the same network input out of pixels within `bounds`."""
-        if self.mean is None or self.std is None:
-            if bounds == self.bounds:
-                return None, None
-            mean, std = [0.0], [1.0]
-        else:
-            mean, std = self.mean.flatten().tolist(), self.std.flatten().tolist()
-        scale = (bounds[1] - bounds[0]) / (self.bounds[1] - self.bounds[0])
-        return [bounds[0] + (m - self.bounds[0]) * scale for m in mean], [s * scale for s in std]
+    def statistics(self, bounds: Bounds) -> Statistics:
+        mean, std = (None if v is None else v.flatten().tolist() for v in (self.mean, self.std))
+        return rescaled(mean, std, self.bounds, bounds)
 
     def home(self) -> torch.device | None:
         return next((weight.device for weight in self._floats()), None)
@@ -124,17 +116,15 @@ class Model(nn.Module, Judge):
         require_stateless(look.scorer, trial.x, at_first)
         examined = learn_habits(look, trial, self.bounds)
         feed = replace(feed, twin=FloatTwin()) if quantised.seen else feed
-        examined = with_guides(examined, feed, finder.pairs, trial, high - low)
+        if trial.needs_guide:
+            examined = with_guides(examined, feed, finder.pairs, trial, high - low)
 
         notes, normalisation = list(examined.notes), None
         lowest, highest = finder.first_range or self.bounds
         slack = 0.1 * (high - low)  # a resize may overshoot
         if self.mean is None and low - slack <= lowest and highest <= high + slack:
             normalisation = [0.0], [1.0]
-            notes.append(
-                f"No normalisation was applied: the model got pixels from {low:g} to {high:g}. "
-                "If it was trained with one, give --mean and --std."
-            )
+            notes.append(unnormalised_note(self.bounds))
         elif self.mean is not None and self.std is not None and self.normalised_by_user:
             normalisation = self.mean.flatten().tolist(), self.std.flatten().tolist()
         if dtype.itemsize < 4:
@@ -142,7 +132,7 @@ class Model(nn.Module, Judge):
                 f"The model runs in {str(dtype).removeprefix('torch.')}, so a break has to clear "
                 "its rounding error. In float32, somewhat smaller changes will do."
             )
-        return replace(examined, notes=notes, normalisation=normalisation)
+        return replace(examined, notes=notes, normalisation=normalisation, class_names=self.classes)
 
     def _floats(self) -> Iterator[Tensor]:
         tensors = chain(self.net.parameters(), self.net.buffers())

@@ -1,0 +1,1 @@
+"""An ONNX file: ONNX Runtime as the judge, and the graph in torch as the guide."""

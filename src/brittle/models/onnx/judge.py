@@ -1,0 +1,183 @@
+"""ONNX Runtime, on the file as it is."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor
+
+from brittle.errors import BrittleError, gist, refusing
+from brittle.models.function import Function
+from brittle.models.onnx.floating import DYNAMIC, is_quantised
+from brittle.models.onnx.graph import Array, Graph, attributes
+from brittle.models.onnx.guidance import guided
+from brittle.models.onnx.inlet import Inlet, class_names, read_metadata
+from brittle.models.onnx.twin import Twin
+from brittle.models.preflight import Examined, Trial
+from brittle.models.scaling import rescaled
+from brittle.models.torch.model import Model
+from brittle.paths import without_paths
+from brittle.runs.schema import Finding
+
+_TO_NAMES = {"Identity", "Cast", "Reshape", "ZipMap", "ArrayFeatureExtractor", "Gather"}
+
+
+class OnnxJudge(Function):
+    offers_guide = True
+
+    def __init__(self, path: Path, name: str) -> None:
+        with refusing(f"Cannot load {path}", "Check the file, or export it again.", Exception):
+            model = onnx.load(path)  # with any weights that lie beside it
+            self._session = onnxruntime.InferenceSession(path, _options(), ["CPUExecutionProvider"])
+        super().__init__(self._run, name)
+        metadata = read_metadata({item.key: item.value for item in model.metadata_props})
+        self._graph = graph = Graph(model)
+        self._inlet = inlet = Inlet.of(graph, metadata)
+        self._outputs = [value.name for value in model.graph.output]
+        # Dynamic quantisation takes its scale from the whole batch.
+        self._is_dynamic, self._is_quantised = graph.has(DYNAMIC), is_quantised(graph)
+        self.preprocessing = inlet.preprocessing(metadata)
+        self.classes = self._names_in_graph() or class_names(metadata)
+        if inlet.range:
+            self.mean, self.std = rescaled(None, None, inlet.range, self.bounds)
+            self.knows_range = True
+        self.notes = self._notes()
+
+    def digest(self) -> str:
+        geometry = self.preprocessing.model_dump_json(exclude={"channels"})
+        hasher = hashlib.sha256(f"{geometry} {self.statistics(self.bounds)}".encode())
+        for node in self._graph.nodes:
+            hasher.update(node.SerializeToString())
+        for value in self._graph.constants.values():
+            hasher.update(
+                repr(value.tolist()).encode() if value.dtype == object else value.tobytes()
+            )
+        return hasher.hexdigest()[:16]
+
+    def home(self) -> None:  # type: ignore[override]
+        """Its guide can be on any device."""
+
+    def examine(self, trial: Trial) -> Examined:
+        judged = super().examine(trial)
+        if not trial.needs_guide:
+            return judged
+        try:
+            return self._with_guide(judged, trial)
+        except Exception as error:  # a converter fails in all kinds of ways
+            reason = str(error) if isinstance(error, BrittleError) else gist(error)
+            finding = Finding(
+                code="no-guide",
+                message="The graph, converted to torch, could not serve as a guide: "
+                f"{without_paths(reason).rstrip('.')}.",
+                advice="Export it with standard operators, or give the torch model that it came "
+                "from as --source, with --queries.",
+            )
+            return replace(judged, findings=[finding, *judged.findings])
+
+    def _with_guide(self, judged: Examined, trial: Trial) -> Examined:
+        answers = self._run(np.zeros((1, *judged.scorer.shape), np.float32))
+        scored = [name for name, answer in answers.items() if answer.dtype.kind == "f"]
+        output = judged.scorer.reading.output or (scored or self._outputs)[0]
+        net = Twin(self._graph, self._inlet, output, is_label=not scored).to(trial.sample.device)
+        model = Model(net, self.name, mean=self.mean, std=self.std, bounds=self.bounds)
+        model.normalised_by_user = self.normalised_by_user
+        with model.borrowed():
+            net.try_any_batch(trial.sample.float())
+            twin = model.examine(replace(trial, batch_size=net.batch or trial.batch_size))
+        model.requires_grad_(False).eval()
+        is_rounded = self._is_quantised or self._inlet.dtype != np.float32
+        examined = guided(judged, twin, self.bounds[1] - self.bounds[0], is_rounded=is_rounded)
+        if self._inlet.range and not self.normalised_by_user:
+            return examined
+        notes = list(dict.fromkeys([*examined.notes, *twin.notes]))
+        return replace(examined, notes=notes, normalisation=twin.normalisation)
+
+    def _run(self, images: Array) -> dict[str, Array]:
+        """Every output, for any number of images."""
+        size = self._inlet.batch or (1 if self._is_dynamic else len(images))
+        step, parts = 1 if self._is_dynamic else size, []
+        for start in range(0, len(images), step):
+            part = images[start : start + step]
+            # Copies of an image change no dynamic scale.
+            whole = np.concatenate([part, part[:1].repeat(size - len(part), 0)])
+            outputs = self._session.run(None, {self._inlet.name: self._fed(whole)})
+            rows = [self._as_rows(*pair, size) for pair in zip(self._outputs, outputs, strict=True)]
+            parts.append([each[: len(part)] for each in rows])
+        joined = map(np.concatenate, zip(*parts, strict=True))
+        return dict(zip(self._outputs, joined, strict=True))
+
+    def _fed(self, images: Array) -> Array:
+        x: Tensor = self._inlet.arranged(torch.from_numpy(images))
+        if (dtype := self._inlet.dtype).kind != "f":
+            limits = np.iinfo(dtype.name)
+            x = x.round().clamp(limits.min, limits.max)
+        return np.ascontiguousarray(x.numpy(), dtype)
+
+    def _as_rows(self, name: str, output: Any, count: int) -> Array:
+        if isinstance(output, list) and isinstance(output[0], dict):  # a map for each image
+            keys = self._map_keys(name) or list(output[0])
+            output = np.array([[scores[key] for key in keys] for scores in output], np.float32)
+        rows: Array = np.asarray(output)
+        if rows.size % count or not rows.size:
+            return np.zeros((count, 0), int)  # it is not about the images
+        is_batched = rows.ndim > 2 and len(rows) == count
+        rows = rows if is_batched else rows.reshape(count, -1)
+        if rows.dtype in (np.int8, np.uint8) and rows[0].size > 1:
+            rows = self._dequantised(name, rows)
+        if self._is_quantised and rows.dtype.kind == "f" and rows[0].size > 1 and rows.min() >= 0:
+            sums = rows.sum(tuple(range(1, rows.ndim)), keepdims=True)
+            if (
+                self._graph.has(("Softmax", "QLinearSoftmax"))
+                and 0 < sums.min() <= sums.max() < 1.5
+            ):
+                rows = rows / sums  # rounded probabilities no longer add up to 1
+        return rows
+
+    def _dequantised(self, name: str, rows: Array) -> Array:
+        maker, constants = self._graph.maker_of(name), self._graph.constants
+        known = [constants[key] for key in (maker.input[-2:] if maker else ()) if key in constants]
+        is_scaled = len(known) == 2 and known[0].dtype.kind == "f" and known[0].size == 1
+        scale, zero = known if is_scaled else (1, 0)
+        return np.asarray((rows.astype(np.float32) - zero) * scale, np.float32)
+
+    def _map_keys(self, output: str) -> list[Any]:
+        for node in self._graph.back_from(output, _TO_NAMES):
+            if node.op_type == "ZipMap":
+                (keys,) = attributes(node).values()
+                return [key.decode() if isinstance(key, bytes) else key for key in keys]
+        return []
+
+    def _names_in_graph(self) -> list[str] | None:
+        """The keys of a map of scores, or the table in which a label is looked up."""
+        for output in self._outputs:
+            if (keys := self._map_keys(output)) and keys != list(range(len(keys))):
+                return [*map(str, keys)]
+            for node in self._graph.back_from(output, _TO_NAMES):
+                table = self._graph.constants.get(node.input[0])
+                if table is not None and table.dtype == object:
+                    return [*map(str, table.flatten())]
+        return None
+
+    def _notes(self) -> list[str]:
+        inlet, notes = self._inlet, []
+        if inlet.range:
+            low, high = inlet.range
+            notes.append(f"The file takes pixels from {low} to {high}, and is given them so.")
+        if inlet.is_bgr:
+            notes.append("The file takes its colours in the order BGR, and is given them so.")
+        if self._is_dynamic:
+            notes.append("The file is quantised dynamically, so it was given one image at a time.")
+        return notes
+
+
+def _options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    # Its threads would otherwise stay busy after a call, on the cores that the guide needs next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
