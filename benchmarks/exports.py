@@ -57,14 +57,16 @@ def main():
     original, seconds = timed(brittle.evaluate, model, (x, y), eps=options.eps)
     crafted = original.adversarials()
     print("| Model | Right | Left | By transfer | Passes | Time | Findings |")
-    print(f"| torch | {original.accuracy() * len(x):.0f} | {original.curve[-1].correct} | | ", end="")
+    print(
+        f"| torch | {original.accuracy() * len(x):.0f} | {original.curve[-1].correct} | | ", end=""
+    )
     print(f"{original.passes:,} | {seconds:.1f} s | {len(original.findings)} |")
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for kind, path in exports(model, x, Path(folder)).items():
             if options.only and kind not in options.only:
                 continue
             judge = brittle.load_model(path)
-            (clean,), (moved,) = (judge(images).values() for images in (x, crafted))
+            clean, moved = judge(x), judge(crafted)
             right = clean.argmax(1) == y.numpy()
             by_transfer = (right & (moved.argmax(1) == y.numpy())).sum()
             result, took = timed(brittle.evaluate, path, (x, y), eps=options.eps)

@@ -175,3 +175,23 @@ def test_visualize_frames_successes_in_green(digits, tmp_path):
     assert frames["✓"][1] > frames["✓"][0] and frames["✗"][0] > frames["✗"][1]
     assert "→" in attacked[0].get_title() and originals[0].images
     assert differences[0].images[0].get_array().max() == 255 and (tmp_path / "panels.png").exists()
+
+
+def test_several_sources_each_have_a_say(linear):
+    def half(rows):
+        source = linear_problem().model
+        source[1].weight.data.view(5, 3, 6, 6)[:, :, rows] = 0
+        return source
+
+    def rate(source):
+        result = brittle.evaluate(linear.model, linear.data, eps=0.05, source=source, attack="fgsm")
+        return result.success_rate(0.05)
+
+    top, bottom = half(slice(3, 6)), half(slice(3))
+    assert rate([top, bottom]) > max(rate(top), rate(bottom))
+
+
+def test_transfer_says_nothing_of_gradients_that_it_never_used(linear):
+    rounding = Wrapped(linear.model, lambda x: (255 * x).round() / 255)
+    result = brittle.evaluate(rounding, linear.data, eps=0.08, source=linear.model)
+    assert codes(result) == ["transfer"]

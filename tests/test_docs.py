@@ -20,7 +20,8 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language)]
+    pages = (page for page in PAGES if page.name != "functions.md")  # test_recipes.py runs that
+    return [pytest.param(page, id=page.name) for page in pages if blocks(page, language)]
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

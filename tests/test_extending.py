@@ -122,7 +122,7 @@ def test_a_judge_of_labels_is_attacked_in_a_norm_and_passes_no_gate(own):
     result = brittle.evaluate(judge, DATA, attack="attacks.py:Brighter", eps=[0.07, 0.25])
     assert [result.accuracy(0.07), result.accuracy(0.25)] == [0.8, 0.4]
     by_default = brittle.evaluate(judge, DATA, eps=0.01, require="1%@0.01")
-    assert by_default.verdicts[0].status == "refused" and "masked-gradients" in codes(by_default)
+    assert by_default.verdicts[0].status == "refused" and "queries" in codes(by_default)
 
 
 def test_a_judge_in_a_file_is_found_again_to_verify_its_images(own, cli):
@@ -131,13 +131,13 @@ def test_a_judge_in_a_file_is_found_again_to_verify_its_images(own, cli):
     assert brittle.verify("r").valid == 2
 
 
-def test_a_judge_of_scores_is_attacked_by_estimates(linear):
+def test_a_judge_of_scores_is_attacked_by_queries(linear):
     weight, bias = (tensor.detach().numpy() for tensor in linear.model[1].parameters())
     judge = variant(brittle.Judge, answer=lambda self, x: x.flatten(1).numpy() @ weight.T + bias)
     exact = linear.exact("linf")
     result = brittle.evaluate(judge, linear.data, eps=2 * float(exact.max()), effort="quick")
     assert result.distances.isfinite().all() and (result.distances >= exact).all()
-    assert "masked-gradients" in codes(result)
+    assert codes(result) == ["queries"]
     # Clopper and Pearson's upper end for none of twelve.
     assert result.interval(result.curve[0].eps) == pytest.approx((0, 1 - 0.025 ** (1 / 12)))
 
@@ -166,7 +166,7 @@ def test_a_module_guides_the_attack_on_a_judge(own):
         ({"attack": "nowhere.py:Attack"}, "no file nowhere.py"),
         ({"mean": 0.5}, "Leave out mean"),
         ({"threat": "fog.py:Fog", "norm": "l2"}, "only one of the two"),
-        ({"attack": "pgd", "eps": 0.1}, "labels alone"),
+        ({"attack": "pgd", "eps": 0.1}, "only be asked"),
         ({"source_weights": "weights.pt"}, "for a --source"),
     ],
 )
@@ -176,9 +176,9 @@ def test_parts_that_do_not_fit_are_refused(own, options, message):
 
 
 def test_nothing_that_needs_a_gradient_pretends_to_work_on_labels(own):
-    with pytest.raises(brittle.BrittleError, match="labels alone"):
+    with pytest.raises(brittle.BrittleError, match="only be asked"):
         brittle.attack(own["DayOrNight"](), *DATA, eps=0.1)
-    with pytest.raises(brittle.BrittleError, match="labels alone"):
+    with pytest.raises(brittle.BrittleError, match="only be asked"):
         brittle.patch(own["DayOrNight"](), "data.npz", target="day", out="patch")
 
 

@@ -138,10 +138,10 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("m.onnx", b"\x08\x08\x12\x07pytorch", "ONNX.*not supported yet.*FILE.py:FACTORY"),
-        ("m.keras", b"PK\x03\x04", "Keras.*not supported yet"),
-        ("m.bin", b"\x89HDF\r\n\x1a\n", "Keras.*not supported yet"),
-        ("m.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite.*not supported yet"),
+        ("m.onnx", b"\x08\x08\x12\x07pytorch", "Cannot load.*export it again"),
+        ("m.keras", b"PK\x03\x04", "Keras.*FILE.py:FUNCTION"),
+        ("m.bin", b"\x89HDF\r\n\x1a\n", "Keras.*FILE.py:FUNCTION"),
+        ("m.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite.*FILE.py:FUNCTION"),
         ("m.safetensors", POINTER, "Git LFS pointer.*git lfs pull"),
         ("m.pt2", POINTER, "Git LFS pointer"),
         ("m.pt", b"<html>", "damaged"),

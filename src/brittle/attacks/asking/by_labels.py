@@ -34,6 +34,7 @@ _LOST = -0.97  # the streak after some sixteen noes
 
 # As shares of the largest change that there is.
 _FIRST_NOISE, _FIRST_HINT = 0.1, 0.012
+_BOLD = (0.1, 0.25)
 _STAIRS = (0.7, 0.5, 0.35, 0.25, 0.15)  # in logarithms of the radius
 _QUERIES_PER_STAIR = 40
 _LEAP, _MOST_LEAPS = 2.5, 10
@@ -71,6 +72,8 @@ class LabelSearch:
         low, high, origin = self.ball.low, self.ball.high, self.rows.origin
         for last_resort in (low + high - origin, origin * 0 + low, origin * 0 + high):
             self._challenge_with(torch.where(self._found()[:, None], origin, last_resort))
+        if isinstance(self.proposals, Hints):
+            self._try_boldly(self.proposals)
         ends = self._walk(_ON_HINTS if isinstance(self.proposals, Hints) else _ON_NOISE)
         self._close_in(ends, self._found(), _FINELY, _LAST_QUERIES - 1, leap=1.06)
         self._secure()
@@ -82,6 +85,15 @@ class LabelSearch:
         before = self.best.radius.clone()
         self._challenge(hints.direct(usual).at(usual * 0 + self.largest))
         hints.trust(self.best.radius < before)
+
+    def _try_boldly(self, hints: Hints) -> None:
+        for number, share in enumerate(_BOLD):
+            if len(slot := self.rows.slots()[~self._found() & self._goes_on(_LAST_QUERIES)]):
+                rays = self.best[self.rows.slots()].at(torch.zeros_like(self.rows.eps))
+                rays[slot] = hints.bold(
+                    slot, self.rows.eps[slot] * 0 + share * self.largest, number
+                )
+                self._challenge(rays)
 
     def _start_on_noise(self, bands: Bands) -> None:
         """The less of a kind of noise it takes to change the answer, the more it will be used."""

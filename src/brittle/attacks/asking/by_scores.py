@@ -7,17 +7,17 @@ from torch import Tensor
 
 from brittle.attacks.asking.oracle import QueryOracle
 from brittle.attacks.asking.proposals import Bands, Hints, Proposals
-from brittle.attacks.asking.rays import Rays
+from brittle.attacks.asking.rays import USUAL_HARDNESS, Rays
 from brittle.attacks.oracle import Rows
 from brittle.rows import Rowwise
 from brittle.threats import Ball
 
 _PROBE, _TURN = 0.3, 0.2  # in radii, at first
 _SETTLING = 50  # steps after which both have shrunk by √2
-_HARDNESS = 6.0
-_FAITH = 1.0  # in a guide's gradient, where a typical gain counts 1
+_HARD = 10.0  # in L∞, where a guide makes most signs sure enough to spend the whole budget on
+_FAITH = 0.8  # in a guide's gradient, where a typical gain counts 1
 _EAGER_STEPS, _FRESH_EVERY = 100, 4  # how long every query gets a gradient, and how often later
-_FOLLOWING, _MEMORY = 0.5, 0.85  # of the usual gain, and of its spread
+_FOLLOWING, _MEMORY = 0.65, 0.85  # of the usual gain, and of its spread
 _NEWTON_SHARE, _MOST_GROWTH = 0.3, 3.0
 _FIRST_RADIUS = 0.008  # of the largest change that there is
 _SAMPLES_PER_KIND, _QUERIES_PER_SAMPLE = 4, 50
@@ -49,6 +49,7 @@ class ScoreSearch:
             Hints(guide, self.ball, rows, 1) if guide else Bands(self.ball, rows)
         )
         self.proposals.hear(rows.slots(), clean)
+        self.hardness = _HARD if guide else USUAL_HARDNESS
 
     def run(self) -> None:
         slots = self.rows.slots()
@@ -69,7 +70,7 @@ class ScoreSearch:
 
     def _start_on_hints(self, hints: Hints, radius: Tensor) -> Rays:
         slots, rays, direct = self.rows.slots(), hints.first(radius), hints.direct(radius)
-        rays.hardness = direct.hardness = torch.full_like(radius, _HARDNESS)
+        rays.hardness = direct.hardness = torch.full_like(radius, self.hardness)
         is_like_judge = self._gain(slots, rays) < self._gain(slots, direct)
         hints.trust(is_like_judge)
         rays.take(direct, is_like_judge)
@@ -82,12 +83,12 @@ class ScoreSearch:
         for kind in bands.kinds:
             energy = torch.zeros_like(radius)
             for number in range(samples):
-                rays = Rays.along(bands.of_kind(kind, number), radius, _HARDNESS)
+                rays = Rays.along(bands.of_kind(kind, number), radius)
                 gain = self._gain(self.rows.slots(), rays)
                 total, energy = total + gain[:, None] * rays.way, energy + gain**2
             sensitivities.append(energy.sqrt())
         bands.prefer(sensitivities)
-        return Rays.along(total, radius, _HARDNESS)
+        return Rays.along(total, radius)
 
     def _climb(self, state: _Climb) -> Rays:
         """Returns where each row's ray has ended."""
@@ -112,7 +113,7 @@ class ScoreSearch:
         state.spread = (surprise**2).lerp(state.spread, _MEMORY)
         signal = (surprise / state.spread.sqrt()).nan_to_num(0.0).clamp(-2, 2)
         turn = _TURN * fading * (signal + _FAITH * is_uphill)
-        rays.turn(self.ball, turn[:, None] * aside, _HARDNESS)
+        rays.turn(self.ball, turn[:, None] * aside, self.hardness)
         # A turn either way gains, so the next query is expected to do better than this one.
         state.usual = state.usual + surprise * (_FOLLOWING + signal * _TURN / _PROBE / 4)
         rays.radius = self._resized(state.slot, rays.radius, gain, _NEWTON_SHARE)

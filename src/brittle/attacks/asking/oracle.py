@@ -15,6 +15,7 @@ from brittle.rows import Rowwise
 from brittle.threats import Threat
 
 ThreatT = TypeVar("ThreatT", bound=Threat, covariant=True)
+_UNANIMOUS = 70.0  # a label leads by 87, the logarithm of the least float32, and 7 of 8 by 65
 
 
 class OutOfQueries(BrittleError):
@@ -62,7 +63,9 @@ class QueryOracle(Oracle[ThreatT]):
         aids: Aids,
         budgets: Sequence[float] | None,
     ) -> None:
-        super().__init__(judge, threat, images, clean=(logits, None))
+        # Of so many queries, some fool a random model by luck, so each has to do it clearly.
+        cushion = 0.0 if judge.draws == 1 else _UNANIMOUS if aids.gives_labels else judge.jitter
+        super().__init__(judge, threat, images, clean=(logits, None), cushion=cushion)
         self.purse, self.aids, self.budgets = purse, aids, budgets
         # Plans follow this, not what an image has left, so they are the same for every image.
         self.allowed = int(purse.marks.max()) // judge.draws
@@ -82,6 +85,10 @@ class QueryOracle(Oracle[ThreatT]):
             value[can_pay] = self._observe(some, x, seen, loss)
             self.purse.note(some.image, self.best.distance[some.image])
         return logits, value
+
+    def needed_lead(self, logits: Tensor) -> Tensor:
+        needed = super().needed_lead(logits)
+        return needed - self.guide.jitter if self.aids.gives_labels else needed
 
     def score(self, rows: Rows, x: Tensor, loss: Loss) -> Tensor:
         return self.query(rows, x, loss)[1]

@@ -2,13 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from brittle.attacks.asking.rays import Rays
-from brittle.attacks.oracle import Rows
+from brittle.attacks.oracle import Oracle, Rows
+from brittle.attacks.transfer import Transfer
 from brittle.attacks.views import Views
 from brittle.goals import log_odds
 from brittle.models.guide import Guide
@@ -104,6 +106,12 @@ class Hints(Proposals):
             total += self._slope(slot, Rays.along(total, radius), -1 - step, self.views)
         self._average = unit_length(total)
         return Rays.along(total, radius)
+
+    def bold(self, slot: Tensor, radius: Tensor, salt: int) -> Rays:
+        """A full transfer attack, for rows that have no example to start from."""
+        rows = replace(self._rows[slot], key=fork(self._rows.key[slot], salt)).at(radius)
+        oracle = Oracle(self._guide, self._ball, rows, stops_early=False)
+        return Rays.through(self._ball, rows.origin, Transfer().craft(oracle, rows))
 
     def direct(self, radius: Tensor) -> Rays:
         """The plain gradient, which is far better where the guide is nearly the judge itself."""

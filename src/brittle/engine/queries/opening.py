@@ -1,6 +1,6 @@
 """From a job to one under a cap: its attack, its guide, and where its searches may start."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from brittle.engine.queries.ledger import Ledger
 from brittle.engine.queries.replay import set_aside_for_replay
 from brittle.engine.queries.stand_in import are_photographs, fit_stand_in
 from brittle.engine.queries.sweep import attempts_of
-from brittle.errors import BrittleError
+from brittle.errors import BrittleError, listing
 from brittle.models.guide import Guide
 from brittle.models.preflight import Trial
 from brittle.models.scorer import Batches, Meter
@@ -85,7 +85,7 @@ def prepared(job: QueryJob) -> QueryJob:
     exemplars: dict[int, int] = {}
     for position, name in zip(positions, answers.tolist(), strict=True):
         exemplars.setdefault(name, position)
-    job = replace(job, exemplars=exemplars)
+    job = replace(job, exemplars=exemplars, notes=[*job.notes, *_about_targets(job, exemplars)])
     if job.sources or not are_photographs(job.scorer.shape):
         return job
     try:
@@ -96,6 +96,16 @@ def prepared(job: QueryJob) -> QueryJob:
         note = f"The search had no guide, and so is weaker: {without_paths(str(error))}"
     job.reporter.say(note)
     return replace(job, notes=[*job.notes, note])
+
+
+def _about_targets(job: Job, exemplars: Collection[int]) -> Iterator[str]:
+    targets = [] if job.given.targets is None else job.given.targets.unique().tolist()
+    unseen = [job.classes.short_names[target] for target in targets if target not in exemplars]
+    if unseen and job.gives_labels:
+        yield (
+            f"The model calls none of these images {listing(unseen)}, so the search may have had "
+            "nowhere to start. Add such an image to the data."
+        )
 
 
 def _to_survey(job: Job) -> list[int]:

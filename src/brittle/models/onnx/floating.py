@@ -60,9 +60,7 @@ class _Rewriter:
         self._real: dict[str, tuple[str, float, float]] = {}
         self.rules: dict[str, Callable[[NodeProto], str]] = {
             "QuantizeLinear": lambda n: self._quantised(n, n.input[0], *n.input[1:]),
-            "DequantizeLinear": lambda n: self._real_of(
-                n.input, axis=attributes(n).get("axis", 1)
-            ),
+            "DequantizeLinear": lambda n: self._real_of(n.input, axis=attributes(n).get("axis", 1)),
             "QLinearConv": self._convolution,
             "QLinearMatMul": self._binary,
             "QLinearAdd": self._binary,
@@ -171,9 +169,7 @@ class _Rewriter:
 
     def _cast(self, node: NodeProto) -> str:
         kind = attributes(node)["to"]
-        return self.add(
-            "Cast", node.input, to=TensorProto.FLOAT if kind in _BYTES else kind
-        )
+        return self.add("Cast", node.input, to=TensorProto.FLOAT if kind in _BYTES else kind)
 
     def _image_scaler(self, node: NodeProto) -> str:
         settings = attributes(node)

@@ -14,7 +14,7 @@ from brittle.models.scorer import Meter, Scorer
 
 _RESOLVED = 2.3  # in logits: a rounded probability under a tenth of the best one says little
 _JUST_BEHIND = 0.01
-_LEAST_LIKENESS = 0.8  # the correlation of the two sets of scores; int8 gives 0.95 and more
+_LEAST_LIKENESS = 0.5  # the correlation of the two sets of scores, which a poor int8 export lowers
 _STEPS = (1 / 255, 4 / 255, 16 / 255)  # of the pixel range
 _IMAGES_STEPPED = 4
 

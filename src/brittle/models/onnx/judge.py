@@ -34,7 +34,7 @@ class OnnxJudge(Function):
         with refusing(f"Cannot load {path}", "Check the file, or export it again.", Exception):
             model = onnx.load(path)  # with any weights that lie beside it
             self._session = onnxruntime.InferenceSession(path, _options(), ["CPUExecutionProvider"])
-        super().__init__(self._run, name)
+        super().__init__(self._answer, name)
         metadata = read_metadata({item.key: item.value for item in model.metadata_props})
         self._graph = graph = Graph(model)
         self._inlet = inlet = Inlet.of(graph, metadata)
@@ -82,7 +82,8 @@ class OnnxJudge(Function):
     def _with_guide(self, judged: Examined, trial: Trial) -> Examined:
         answers = self._run(np.zeros((1, *judged.scorer.shape), np.float32))
         scored = [name for name, answer in answers.items() if answer.dtype.kind == "f"]
-        output = judged.scorer.reading.output or (scored or self._outputs)[0]
+        usual = "logits" if "logits" in scored else (scored or self._outputs)[0]
+        output = judged.scorer.reading.output or usual
         net = Twin(self._graph, self._inlet, output, is_label=not scored).to(trial.sample.device)
         model = Model(net, self.name, mean=self.mean, std=self.std, bounds=self.bounds)
         model.normalised_by_user = self.normalised_by_user
@@ -96,6 +97,10 @@ class OnnxJudge(Function):
             return examined
         notes = list(dict.fromkeys([*examined.notes, *twin.notes]))
         return replace(examined, notes=notes, normalisation=twin.normalisation)
+
+    def _answer(self, images: Array) -> Array | dict[str, Array]:
+        outputs = self._run(images)
+        return outputs if len(outputs) > 1 else outputs[self._outputs[0]]
 
     def _run(self, images: Array) -> dict[str, Array]:
         """Every output, for any number of images."""

@@ -10,10 +10,11 @@ import onnxruntime
 import torch
 from onnx import numpy_helper
 from onnx2pytorch import ConvertModel
-from onnx2pytorch.operations import LayerNorm
+from onnx2pytorch.operations import LayerNorm, Swish
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from brittle.models.onnx.activations import rejoin_activations
 from brittle.models.onnx.floating import to_float, widen
 from brittle.models.onnx.graph import Graph, attributes
 from brittle.models.onnx.inlet import Inlet
@@ -36,6 +37,7 @@ class Twin(nn.Module):
         output = _unsaturated(graph, to_float(graph, output))
         if inlet.batch and "N" in inlet.axes:
             _free_batch(graph, inlet.batch)
+        rejoin_activations(graph)
         _shield_weights(graph)
         with warnings.catch_warnings(action="ignore"):
             self.net = ConvertModel(graph.up_to(output))
@@ -43,6 +45,8 @@ class Twin(nn.Module):
         for layer in self.net.modules():
             if isinstance(layer, LayerNorm):
                 layer.__class__ = _QuickLayerNorm
+            elif isinstance(layer, Swish) and layer.alpha == 1:
+                layer.__class__ = _Silu
 
     def forward(self, images: Tensor) -> Tensor:
         size, parts = self.batch or len(images), []
@@ -75,6 +79,11 @@ class _QuickLayerNorm(LayerNorm):  # type: ignore[misc]
         shape = x.shape[self.axis :]
         weight, bias = [*(each.expand(shape) for each in affine), None, None][:2]
         return (F.layer_norm(x, shape, weight, bias, self.eps),)
+
+
+class _Silu(Swish):  # type: ignore[misc]
+    def forward(self, x: Tensor) -> Tensor:
+        return F.silu(x)
 
 
 def _simplified(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -19,6 +19,7 @@ from brittle.models.outputs import call_name
 _RAMPS = {"relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus"}
 _SATURATING = {"tanh", "sigmoid", "hardtanh", "hardsigmoid", "softsign", "clamp", "clip"}
 _STAIRS = {"round", "floor", "ceil", "trunc", "sign"}
+_SIGN_WIDTH = 0.08  # of a layer's typical value
 _LEAST_SHARE = 0.01  # of all activations' values, for a kind to count
 _FIRST_LAYERS = {"conv2d", "convolution", "linear"}
 
@@ -88,6 +89,8 @@ class Surrogate(TorchFunctionMode):
             return call(_tied(z, self.pixels))
         if not z.requires_grad:
             return call(z)
+        if name == "sign" and z.dim() >= 2:
+            return _Rerouted.apply(z, call, _sign_slope(z.detach()))
         if name in _STAIRS:
             return _Rerouted.apply(z, call, 1.0)
         if self.blur is None or not _is_activation(name, z, len(self.blur)):
@@ -106,6 +109,12 @@ def _tied(z: Tensor, pixels: Tensor) -> Tensor:
 
 def _is_trainable(z: Tensor) -> bool:
     return z.requires_grad and z.is_leaf
+
+
+def _sign_slope(z: Tensor) -> Tensor:
+    """Steepest where a unit is about to flip, and about 1 on average."""
+    width = _SIGN_WIDTH * z.abs().mean(tuple(range(1, z.dim())), keepdim=True).clamp_min(1e-12)
+    return (1 + z.abs() / width) ** -2 / _SIGN_WIDTH
 
 
 def _blurred_slope(name: str, call: Call, z: Tensor, blur: Tensor) -> Tensor:
