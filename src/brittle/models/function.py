@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -51,9 +50,6 @@ class Function(Judge):
                 f"{self.name} raised {type(error).__name__}: {said} (on a batch of shape "
                 f"{list(images.shape)}, which --batch-size, --size and --channels set)."
             ) from error
-
-    def home(self) -> torch.device:
-        return torch.device("cpu")
 
     def statistics(self, bounds: Bounds) -> Statistics:
         return rescaled(self.mean, self.std, self.bounds, bounds)

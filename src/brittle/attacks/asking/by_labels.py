@@ -12,9 +12,8 @@ from torch import Tensor
 
 from brittle.attacks.asking.oracle import QueryOracle
 from brittle.attacks.asking.proposals import Bands, Hints, Proposals
-from brittle.attacks.asking.rays import Rays
+from brittle.attacks.asking.rays import Rays, Walk, walk
 from brittle.attacks.oracle import Rows
-from brittle.rows import Rowwise
 from brittle.threats import Ball
 
 
@@ -45,9 +44,7 @@ _STEADY_MARGIN, _RANDOM_MARGIN = 1.002, 1.15
 
 
 @dataclass
-class _Walk(Rowwise):
-    slot: Tensor
-    rays: Rays
+class _Walk(Walk):
     streak: Tensor
 
 
@@ -70,29 +67,33 @@ class LabelSearch:
         if exemplars := self.oracle.aids.exemplars:
             self._challenge_with(exemplars(self.rows))
         low, high, origin = self.ball.low, self.ball.high, self.rows.origin
-        for last_resort in (low + high - origin, origin * 0 + low, origin * 0 + high):
+        for last_resort in (
+            low + high - origin,
+            *(torch.full_like(origin, v) for v in (low, high)),
+        ):
             self._challenge_with(torch.where(self._found()[:, None], origin, last_resort))
         if isinstance(self.proposals, Hints):
             self._try_boldly(self.proposals)
-        ends = self._walk(_ON_HINTS if isinstance(self.proposals, Hints) else _ON_NOISE)
-        self._close_in(ends, self._found(), _FINELY, _LAST_QUERIES - 1, leap=1.06)
+        slots, found = self.rows.slots(), self._found()
+        state = _Walk(slots, self.best[slots], streak=torch.zeros_like(self.rows.eps))
+        ends = walk(state, lambda: found & self._goes_on(_LAST_QUERIES), self._step)
+        self._close_in(ends, found, _FINELY, _LAST_QUERIES - 1, leap=1.06)
         self._secure()
 
     def _start_on_hints(self, hints: Hints) -> None:
         usual = torch.full_like(self.rows.eps, _FIRST_HINT * self.largest)
         usual = usual.clamp_max(max(self.oracle.budgets or [self.largest]))
-        self._close_in(hints.first(usual), self._everyone(), _ROUGHLY, _MOST_LEAPS)
+        self._close_in(hints.first(usual), self._goes_on(), _ROUGHLY, _MOST_LEAPS)
         before = self.best.radius.clone()
-        self._challenge(hints.direct(usual).at(usual * 0 + self.largest))
+        self._challenge(hints.direct(usual).at(torch.full_like(usual, self.largest)))
         hints.trust(self.best.radius < before)
 
     def _try_boldly(self, hints: Hints) -> None:
         for number, share in enumerate(_BOLD):
             if len(slot := self.rows.slots()[~self._found() & self._goes_on(_LAST_QUERIES)]):
                 rays = self.best[self.rows.slots()].at(torch.zeros_like(self.rows.eps))
-                rays[slot] = hints.bold(
-                    slot, self.rows.eps[slot] * 0 + share * self.largest, number
-                )
+                radius = torch.full_like(self.rows.eps[slot], share * self.largest)
+                rays[slot] = hints.bold(slot, radius, number)
                 self._challenge(rays)
 
     def _start_on_noise(self, bands: Bands) -> None:
@@ -131,7 +132,7 @@ class LabelSearch:
     ) -> None:
         """Leap from its radius until the boundary on each ray is bracketed, and then halve."""
         radius, inside = rays.radius, torch.zeros_like(rays.radius)
-        outside = inside + torch.inf if outside is None else outside
+        outside = torch.full_like(inside, torch.inf) if outside is None else outside
         for _ in range(most):
             chosen = chosen & (outside > ratio * inside) & (inside < self.largest)
             fools = self._fools_where(chosen, rays.at(radius))
@@ -139,21 +140,8 @@ class LabelSearch:
             radius = torch.where(inside > 0, (inside * outside).sqrt(), outside / leap)
             radius = radius.where(outside.isfinite(), inside * leap).clamp_max(self.largest)
 
-    def _walk(self, gait: Gait) -> Rays:
-        """Returns where each row's ray has ended."""
-        slots = self.rows.slots()
-        ends, step = self.best[slots], 0
-        state = _Walk(slots, self.best[slots], torch.zeros_like(self.rows.eps))[self._found()]
-        while True:
-            is_done = ~self._goes_on(_LAST_QUERIES)[state.slot]
-            if is_done.any():
-                ends[state.slot[is_done]], state = state.rays[is_done], state[~is_done]
-            if not len(state.slot):
-                return ends
-            self._step(state, gait, step)
-            step += 1
-
-    def _step(self, state: _Walk, gait: Gait, step: int) -> None:
+    def _step(self, state: _Walk, step: int) -> None:
+        gait = _ON_HINTS if isinstance(self.proposals, Hints) else _ON_NOISE
         proposal, is_uphill = self.proposals.next(state.slot, state.rays, step)
         aside, turn = state.rays.across(proposal), gait.turn / (1 + step / _SETTLING) ** 0.5
         answer = 2 * self._fools(state.slot, state.rays, gait.probe * aside).to(aside) - 1
@@ -205,6 +193,3 @@ class LabelSearch:
 
     def _found(self) -> Tensor:
         return self.best.radius.isfinite()
-
-    def _everyone(self) -> Tensor:
-        return torch.ones_like(self.rows.image, dtype=torch.bool)

@@ -7,9 +7,8 @@ from torch import Tensor
 
 from brittle.attacks.asking.oracle import QueryOracle
 from brittle.attacks.asking.proposals import Bands, Hints, Proposals
-from brittle.attacks.asking.rays import USUAL_HARDNESS, Rays
+from brittle.attacks.asking.rays import USUAL_HARDNESS, Rays, Walk, walk
 from brittle.attacks.oracle import Rows
-from brittle.rows import Rowwise
 from brittle.threats import Ball
 
 _PROBE, _TURN = 0.3, 0.2  # in radii, at first
@@ -18,6 +17,7 @@ _HARD = 10.0  # in L∞, where a guide makes most signs sure enough to spend the
 _FAITH = 0.8  # in a guide's gradient, where a typical gain counts 1
 _EAGER_STEPS, _FRESH_EVERY = 100, 4  # how long every query gets a gradient, and how often later
 _FOLLOWING, _MEMORY = 0.65, 0.85  # of the usual gain, and of its spread
+_FIRST_SPREAD = 0.05  # of the deficit
 _NEWTON_SHARE, _MOST_GROWTH = 0.3, 3.0
 _FIRST_RADIUS = 0.008  # of the largest change that there is
 _SAMPLES_PER_KIND, _QUERIES_PER_SAMPLE = 4, 50
@@ -27,9 +27,7 @@ _PATIENCE = 0.6  # the share of its queries in which a row without a budget has 
 
 
 @dataclass
-class _Climb(Rowwise):
-    slot: Tensor
-    rays: Rays
+class _Climb(Walk):
     usual: Tensor  # the gain for each unit of radius
     spread: Tensor  # its variance from one query to the next
 
@@ -63,7 +61,8 @@ class ScoreSearch:
             rays = self._start_on_noise(self.proposals, radius)
         usual = self._gain(slots, rays) / rays.radius
         rays.radius = self._resized(slots, rays.radius, usual * rays.radius, 1.0)
-        ends = self._climb(_Climb(slots, rays, usual, (0.05 * self.deficit / rays.radius) ** 2))
+        state = _Climb(slots, rays, usual, spread=(_FIRST_SPREAD * self.deficit / rays.radius) ** 2)
+        ends = walk(state, lambda: self._goes_on(_LAST_QUERIES), self._step)
         for _ in range(_LAST_QUERIES):  # the ray itself is better than any probe beside it
             gain = self._gain(slots, ends)
             ends.radius = self._resized(slots, 1.005 * ends.radius, gain, 1.0)
@@ -90,21 +89,9 @@ class ScoreSearch:
         bands.prefer(sensitivities)
         return Rays.along(total, radius)
 
-    def _climb(self, state: _Climb) -> Rays:
-        """Returns where each row's ray has ended."""
-        ends, step = state.rays[state.slot], 0
-        while True:
-            is_done = ~self._goes_on(_LAST_QUERIES)[state.slot]
-            if is_done.any():
-                ends[state.slot[is_done]], state = state.rays[is_done], state[~is_done]
-            if not len(state.slot):
-                return ends
-            if step == _EAGER_STEPS and isinstance(self.proposals, Hints):
-                self.proposals.fresh_every = _FRESH_EVERY
-            self._step(state, step)
-            step += 1
-
     def _step(self, state: _Climb, step: int) -> None:
+        if step == _EAGER_STEPS and isinstance(self.proposals, Hints):
+            self.proposals.fresh_every = _FRESH_EVERY
         rays, fading = state.rays, (1 + step / _SETTLING) ** -0.5
         proposal, is_uphill = self.proposals.next(state.slot, rays, step)
         aside = rays.across(proposal)

@@ -1,7 +1,9 @@
 """Changes as rays from the image: a direction, and how far along it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import count
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -59,3 +61,24 @@ class Rays(Rowwise):
         self.way = torch.where(chosen[:, None], other.way, self.way)
         self.radius = torch.where(chosen, other.radius, self.radius)
         self.hardness = torch.where(chosen, other.hardness, self.hardness)
+
+
+@dataclass
+class Walk(Rowwise):
+    slot: Tensor  # each row's place among those that the search began with
+    rays: Rays
+
+
+WalkT = TypeVar("WalkT", bound=Walk)
+
+
+def walk(state: WalkT, goes_on: Callable[[], Tensor], step: Callable[[WalkT, int], None]) -> Rays:
+    """Step every row for as long as it goes on. Returns where each one's ray has ended."""
+    ends = state.rays[state.slot]
+    for number in count():
+        if (is_done := ~goes_on()[state.slot]).any():
+            ends[state.slot[is_done]], state = state.rays[is_done], state[~is_done]
+        if not len(state.slot):
+            break
+        step(state, number)
+    return ends

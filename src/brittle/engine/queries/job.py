@@ -19,6 +19,7 @@ from brittle.runs.queries import marks_up_to
 
 _WORTH_A_CONTROL = 50  # verdicts for an image
 _USUAL_BUDGETS = 15
+_AT_ONCE = 16  # images, whose queries are lost if the model fails before the last of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,10 @@ class QueryJob(Job):
     @property
     def cap(self) -> int:
         return self.ledger.cap
+
+    @property
+    def at_once(self) -> int:
+        return min(super().at_once, self.config.batch_size or _AT_ONCE)
 
     @property
     def verdict_cost(self) -> int:

@@ -61,6 +61,7 @@ def open_judge(model: "ModelSpec", options: ModelOptions, *, for_pictures: bool 
         net, spec = _load(os.fspath(model), options)
     if isinstance(net, Function):
         function = configured_function(net, options)
+        function.name = shareable(model)
         function.recipe = {"model": spec, **storable(options, function)}
         return function
     if not isinstance(net, nn.Module):

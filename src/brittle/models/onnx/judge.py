@@ -59,9 +59,6 @@ class OnnxJudge(Function):
             )
         return hasher.hexdigest()[:16]
 
-    def home(self) -> None:  # type: ignore[override]
-        """Its guide can be on any device."""
-
     def examine(self, trial: Trial) -> Examined:
         judged = super().examine(trial)
         if not trial.needs_guide:
