@@ -14,7 +14,7 @@ from torch import nn
 
 import brittle
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Converting a tensor")
 NAMES = ["cat", "dog", "eel"]
 node = helper.make_node
 
@@ -119,6 +119,21 @@ def test_bytes_go_in_as_levels(problem, tmp_path):
     path, exact = write_linear(tmp_path / "m.onnx", problem, **form), problem.exact("linf")
     result = brittle.evaluate(path, problem.data, eps=[k / 255 for k in range(1, 40)])
     assert torch.allclose(255 * result.distances, (255 * exact).ceil())
+
+
+def test_a_bare_index_needs_no_classes(problem, tmp_path):
+    path = write_linear(tmp_path / "m.onnx", problem, after=LABEL[:1], outputs=["flat", "index"])
+    result = brittle.evaluate(path, problem.x, eps=1.05 * float(problem.exact("linf").max()))
+    assert result.distances.isfinite().all() and not result.run.settings.queries
+
+
+def test_a_quantised_input_takes_normalised_pixels_at_its_own_scale(problem, tmp_path):
+    first = [node("DequantizeLinear", ["x", "step", "zero"], ["pixels"])]
+    grid = {"step": np.float32(4 / 255), "zero": np.uint8(128), "kind": TensorProto.UINT8}
+    path = write_linear(tmp_path / "m.onnx", problem, before=first, **grid)
+    model = brittle.load_model(brittle.load_model(path, mean=128 / 255, std=0.25))
+    expected = problem.model((problem.x - 128 / 255) / 0.25).detach()
+    assert np.allclose(model(problem.x), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(

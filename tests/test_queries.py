@@ -272,3 +272,32 @@ def test_photographs_get_a_guide_fitted_to_the_models_answers(resnet, tmp_path, 
     result = brittle.evaluate(model, data, size=64, eps=0.5, queries=30)
     assert f"a head on {resnet}, fitted to 2 images" in result.run.notes[-1]
     assert result.accuracy(0.5) == 0 and model.seen == result.queries.sum()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda z: {"confidence": probabilities(z).max(1), "label": labels(z)},
+        lambda z: (labels(z), probabilities(z).max(1, keepdims=True)),
+        lambda z: {"features": -z, "label": labels(z)},
+        lambda z: (-np.sort(-z), np.argsort(-z)),
+        lambda z: z.astype(">f4"),
+    ],
+)
+def test_a_label_is_not_mistaken_for_what_comes_with_it(form):
+    problem = linear_problem(classes=2)
+    ones = problem.x[problem.y == 1], problem.y[problem.y == 1]
+    result = brittle.evaluate(Asked(problem.model, form), ones, eps=0.5, queries=60)
+    assert (result.accuracy(0), result.accuracy(0.5)) == (1, 0)
+
+
+def test_a_stopped_run_accounts_for_the_images_that_it_never_came_to(small):
+    result = brittle.evaluate(model := Asked(small.model), small.data, queries=30, time=0.001)
+    assert result.run.stopped.queries and f"Queries: {model.seen} in all" in repr(result)
+
+
+def test_an_edited_function_of_labels_gets_no_old_result_under_a_small_cap(tmp_path):
+    problem, options = linear_problem(count=16), {"eps": 0.01, "queries": 40, "out": tmp_path}
+    brittle.evaluate(model := Asked(problem.model, labels), problem.data, **options)
+    with pytest.raises(BrittleError, match="differs in: model"):
+        brittle.evaluate(lambda x: model((x * 32).round() / 32), problem.data, **options)

@@ -84,7 +84,7 @@ def require_guidance(attacks: Sequence[Attack], guide: Guide) -> None:
         if attack.needs_gradient and not guide.has_gradient and not plugins.is_own(attack):
             raise BrittleError(
                 f"{attack.label} follows a gradient, and a model that can only be asked gives "
-                "none. Use `evaluate` with auto, or craft on a like model with --source."
+                "none. Use `evaluate`, with auto or with a like model as --source."
             )
 
 

@@ -1,6 +1,6 @@
 """A job: a config in which every choice has been made, with the model, the data and the threat."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -127,6 +127,10 @@ class Job(Examined):
     def cap(self) -> int | None:
         """The most queries for an image."""
         return None
+
+    def queries_beside(self, positions: Collection[int]) -> int:
+        """Those that have gone to other images before any attack."""
+        return 0
 
     @property
     def opens_with_gradient(self) -> bool:

@@ -171,6 +171,7 @@ def _sum_up(
     positions, stopped = sorted(done), None
     if len(done) < len(job):
         stopped = Stopped(total=len(job), digest=job.samples.digest(), resumes=stages.resumes)
+        stopped.queries = job.queries_beside(done)
         job = job.only(positions)
     run = records.of_run(job, stages.kind, [done[position] for position in positions])
     run.stopped, run.audit = stopped, audit

@@ -14,7 +14,6 @@ from brittle.budgets import Bounds
 from brittle.data.preprocessing import Preprocessing
 from brittle.errors import BrittleError
 from brittle.models.answers import Answers
-from brittle.models.outputs import Reading
 from brittle.models.preflight import Examined, Trial, first_look, learn_habits
 
 
@@ -57,13 +56,25 @@ class Judge(ABC):
         """Try it on a few images. Override this to offer a guide with gradients."""
         if not isinstance(self.classes, list | tuple | None):
             raise BrittleError(f"{self.name}.classes has to be a list of names.")
-        answers = Answers(self.name, self.classes, trial.expected)
+        answers = Answers(self.name, self.classes, trial.expected, self.output or trial.output)
 
         def scores(images: Tensor) -> Any:
             return answers.read(self.answer(images.detach().clone()), len(images))
 
-        scorer = replace(trial.scorer(scores), reading=Reading(self.output))
-        examined = learn_habits(first_look(scorer, trial, self.classes), trial, self.bounds)
+        look = first_look(trial.scorer(scores), trial, self.classes)
+        examined = learn_habits(look, trial, self.bounds)
+        if answers.parts:
+            reading = replace(examined.scorer.reading, output=_chosen(answers.parts, examined))
+            examined = replace(examined, scorer=replace(examined.scorer, reading=reading))
+        elif self.output is not None:
+            raise BrittleError(f"{self.name} has a single output. Leave --output out.")
         names = answers.classes.names if answers.classes and answers.classes.named else self.classes
         notes = [*answers.notes, *examined.notes]
+        if look.scores.shape[1] == 1 and not examined.scorer.reading.probabilities:
+            notes.append("The model's one score was read as a logit: above 0 is class 1.")
         return replace(examined, class_names=names, strangers=answers.strangers, notes=notes)
+
+
+def _chosen(parts: Sequence[str], examined: Examined) -> str:
+    """Of several outputs, the one that the preflight has read."""
+    return examined.scorer.reading.output or ("logits" if "logits" in parts else parts[0])

@@ -71,9 +71,12 @@ def queries_line(run: Run) -> str | None:
         return None
     counts = [image.queries or 0 for image in run.images]
     attacked = [image.queries or 0 for image in run.images if image.is_eligible] or counts
+    early = run.stopped.queries if run.stopped else 0
+    share = f", {early:,} of them for images that are not done" if early else ""
     return (
-        f"Queries: {sum(counts):,} in all. An attacked image took {median_low(attacked):,} as a "
-        f"median, and at most {max(counts):,} of the {run.settings.queries:,} allowed."
+        f"Queries: {sum(counts) + early:,} in all{share}. An attacked image took "
+        f"{median_low(attacked):,} as a median, and at most {max(counts):,} of the "
+        f"{run.settings.queries:,} allowed."
     )
 
 

@@ -197,6 +197,7 @@ class Stopped(BaseModel):
     total: int
     digest: str  # of all its images
     resumes: bool  # whether its work was kept
+    queries: int = 0  # under a cap, those that went to images that are not done
 
 
 class Run(BaseModel):

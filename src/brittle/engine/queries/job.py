@@ -1,6 +1,6 @@
 """A job under a cap."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,6 +57,9 @@ class QueryJob(Job):
     def attempt_cost(self) -> int:
         """On the way to a target, an example of a third class gets a verdict too."""
         return self.verdict_cost * (1 if self.config.target is None else 2)
+
+    def queries_beside(self, positions: Collection[int]) -> int:
+        return sum(count for i, count in self.ledger.spent.items() if i not in positions)
 
     def require_enough(self, attempts: int) -> None:
         taken = max((self.ledger.spent + self.ledger.set_aside).values(), default=0)

@@ -1,4 +1,4 @@
-"""A replay that an outsider can afford: two images, and the first few queries of their attack."""
+"""A replay that an outsider can afford: a few images, and the first queries of an attack."""
 
 from contextlib import suppress
 
@@ -13,40 +13,47 @@ from brittle.engine.replay import Replay, machine, one_at_a_time, storable
 from brittle.randomness import private_state
 from brittle.threats.norms.ball import bisect
 
-_IMAGES, _MOST_QUERIES, _SHARE_OF_CAP = 2, 24, 1 / 8
+_ATTACKED, _MOST_QUERIES, _SHARE_OF_CAP = 2, 24, 1 / 8
+# A label tells little, so where each image has few queries to spare, more images give theirs.
+_MOST_IMAGES, _ENOUGH_LABELS, _FEWEST_QUERIES = 16, 128, 4
 _MOST_HALVINGS = 11
 
 
 def set_aside_for_replay(job: QueryJob) -> None:
-    cost = max(job.verdict_cost, min(_MOST_QUERIES, int(_SHARE_OF_CAP * job.cap)))
-    for position in job.samples.across_classes(_IMAGES, job.config.seed):
-        job.ledger.set_aside[position] = cost
+    cost = max(min(_MOST_QUERIES, int(_SHARE_OF_CAP * job.cap)), min(_FEWEST_QUERIES, job.cap // 6))
+    is_thin = job.gives_labels and cost < _MOST_QUERIES
+    images = min(_MOST_IMAGES, _ENOUGH_LABELS // cost) if is_thin else _ATTACKED
+    for position in job.samples.across_classes(images, job.config.seed):
+        job.ledger.set_aside[position] = max(cost, job.verdict_cost)
 
 
 def short_replay(job: Job) -> Replay:
     job = one_at_a_time(job)
     assert isinstance(job, QueryJob)
-    ledger, positions = job.ledger, list(job.ledger.set_aside)
+    positions, done = list(job.ledger.set_aside), Replay(hardware=machine(job), clean_leads=[])
     with private_state(job.config.seed, job.scorer.device):
-        clean = job.clean(positions)
-        purse = clean.purse
-        assert purse
-        before = purse.spent - job.verdict_cost
-        purse.ceiling.copy_(before + ledger.set_aside[positions[0]])
-        leads = clean.rows.goal.lead(clean.logits)
-        done = Replay(hardware=machine(job), clean_leads=storable(leads))
-        if job.gives_labels:
-            done.crossings = storable(_crossings(job, clean))
-        used = (purse.spent - before).tolist()
-        for row in clean.eligible.nonzero()[:, 0].tolist():
-            alone = clean.only(torch.tensor([row]))
-            _attack(job.on([positions[row]]), alone, done)
-            assert alone.purse
-            used[row] = int(alone.purse.spent - before[row])
-    for position, count in zip(positions, used, strict=True):
-        ledger.charge([position], count)
-        ledger.set_aside[position] -= count
+        for number, position in enumerate(positions):
+            _replay_one(job, position, positions[number - 1], number < _ATTACKED, done)
     return done
+
+
+def _replay_one(job: QueryJob, position: int, other: int, attacks: bool, done: Replay) -> None:
+    ledger, clean = job.ledger, job.clean([position])
+    assert clean.purse
+    clean.purse.ceiling.fill_(ledger.spent[position] + ledger.set_aside[position])
+    done.clean_leads += storable(clean.rows.goal.lead(clean.logits))
+    if job.gives_labels:
+        room = int(clean.purse.ceiling - clean.purse.spent) // job.scorer.draws
+        halvings = min(_MOST_HALVINGS, room // 2 if attacks else room)
+        clean.purse.pay(clean.rows.image, halvings * job.scorer.draws)
+        negative = job.threat.low + job.threat.high - clean.rows.origin
+        end = negative if other == position else job.pixels([other])
+        done.crossings += [float(clean.logits.argmax()), _crossing(job, clean, end, halvings)]
+    if attacks and clean.eligible:
+        _attack(job.on([position]), clean, done)
+    used = int(clean.purse.spent) - ledger.spent[position]
+    ledger.charge([position], used)
+    ledger.set_aside[position] -= used
 
 
 def _attack(job: QueryJob, clean: Clean, done: Replay) -> None:
@@ -61,16 +68,11 @@ def _attack(job: QueryJob, clean: Clean, done: Replay) -> None:
             done.leads += storable(sweep.furthest)
 
 
-def _crossings(job: QueryJob, clean: Clean) -> Tensor:
-    """How far each image keeps its class on the way to the other, or else to its negative."""
-    assert clean.purse
+def _crossing(job: QueryJob, clean: Clean, end: Tensor, halvings: int) -> float:
+    """How far an image keeps its class on the way to `end`."""
     x, first = clean.rows.origin, clean.logits.argmax(1)
-    ends = x.flip(0) if len(first.unique()) > 1 else job.threat.low + job.threat.high - x
-    room = int((clean.purse.ceiling - clean.purse.spent).min())
-    halvings = min(_MOST_HALVINGS, room // 2 // job.scorer.draws)
-    clean.purse.pay(clean.rows.image, halvings * job.scorer.draws)
 
     def has_changed(share: Tensor) -> Tensor:
-        return job.scorer.logits(x.lerp(ends, share[:, None])).argmax(1) != first
+        return job.scorer.logits(x.lerp(end, share[:, None])).argmax(1) != first
 
-    return bisect(has_changed, torch.ones_like(x[:, 0]), halvings)[0]
+    return float(bisect(has_changed, torch.ones_like(x[:, 0]), halvings)[0])

@@ -31,6 +31,7 @@ class Inlet:
     sides: Mapping[str, int]  # of the axes that are fixed
     is_bgr: bool
     range: tuple[int, int] | None  # of pixels, if the file shows it
+    grid: tuple[float, float] | None  # the scale and zero point of a quantised input
 
     @classmethod
     def of(cls, graph: Graph, metadata: Mapping[str, str]) -> "Inlet":
@@ -50,6 +51,7 @@ class Inlet:
             sides={axis: side for axis, side in zip(axes, dims, strict=True) if side > 0},
             is_bgr=any("bgr" in metadata.get(key, "").lower() for key in _ORDER_KEYS),
             range=_range(graph, dtype, metadata),
+            grid=_grid(graph, value.name),
         )
 
     @property
@@ -146,3 +148,13 @@ def _scales_levels(graph: Graph, name: str) -> bool:
             size = 1 / size if size and node.op_type == "Mul" else size
             return _LEVELS_PER_UNIT[0] < size < _LEVELS_PER_UNIT[1]
     return False
+
+
+def _grid(graph: Graph, name: str) -> tuple[float, float] | None:
+    for node in graph.readers_of(name):
+        if node.op_type in _REARRANGING:
+            return _grid(graph, node.output[0])
+        numbers = [graph.constants[name] for name in node.input[1:3] if name in graph.constants]
+        if node.op_type.startswith(("DequantizeLinear", "QLinear")) and numbers:
+            return float(numbers[0].flat[0]), float(numbers[-1].flat[0]) * (len(numbers) > 1)
+    return None

@@ -1,9 +1,10 @@
 """ONNX Runtime, on the file as it is."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -11,7 +12,9 @@ import onnxruntime
 import torch
 from torch import Tensor
 
+from brittle.data.labels import Classes
 from brittle.errors import BrittleError, gist, refusing
+from brittle.models.answers import Expected
 from brittle.models.function import Function
 from brittle.models.onnx.floating import DYNAMIC, is_quantised
 from brittle.models.onnx.graph import Array, Graph, attributes
@@ -24,6 +27,7 @@ from brittle.models.torch.model import Model
 from brittle.paths import without_paths
 from brittle.runs.schema import Finding
 
+_FEWEST_LEVELS = 32  # normalised pixels span under ten, so what spans more is in levels already
 _TO_NAMES = {"Identity", "Cast", "Reshape", "ZipMap", "ArrayFeatureExtractor", "Gather"}
 
 
@@ -46,7 +50,19 @@ class OnnxJudge(Function):
         if inlet.range:
             self.mean, self.std = rescaled(None, None, inlet.range, self.bounds)
             self.knows_range = True
-        self.notes = self._notes()
+
+    def changed(self, **attributes: Any) -> Self:
+        """Normalised pixels reach a quantised input at that input's own scale."""
+        judge = super().changed(**attributes)
+        if self._inlet.dtype.kind == "f" or judge.mean is None or judge.std is None:
+            return judge
+        if (judge.bounds[1] - judge.bounds[0]) / max(judge.std) > _FEWEST_LEVELS:
+            return judge
+        if (grid := self._inlet.grid) is None:
+            raise BrittleError(f"{self.name} takes whole levels. Leave out --mean and --std.")
+        mean, std = np.broadcast_arrays(judge.mean, np.multiply(judge.std, grid[0]))
+        judge.mean, judge.std = (mean - grid[1] * std).tolist(), std.tolist()
+        return judge
 
     def digest(self) -> str:
         geometry = self.preprocessing.model_dump_json(exclude={"channels"})
@@ -60,7 +76,8 @@ class OnnxJudge(Function):
         return hasher.hexdigest()[:16]
 
     def examine(self, trial: Trial) -> Examined:
-        judged = super().examine(trial)
+        judged = super().examine(replace(trial, expected=lambda: self._expected(trial)))
+        judged = replace(judged, notes=[*self._notes(), *judged.notes])
         if not trial.needs_guide:
             return judged
         try:
@@ -76,12 +93,26 @@ class OnnxJudge(Function):
             )
             return replace(judged, findings=[finding, *judged.findings])
 
+    def _expected(self, trial: Trial) -> Expected:
+        """A file that gives only a label still shows how many classes it has."""
+        expected = trial.expected()
+        with suppress(Exception):  # the guide will say why, if it is needed
+            scores = self._twin(self.output or self._labels()[0], trial)(trial.sample.float())
+            own = Classes(max(2, scores.shape[1]), None)
+            expected = expected._replace(like=expected.like or own)
+        return expected
+
+    def _labels(self) -> list[str]:
+        """The outputs that are not floats."""
+        floats = ("tensor(float", "tensor(double", "seq(map")
+        return [o.name for o in self._session.get_outputs() if not o.type.startswith(floats)]
+
+    def _twin(self, output: str, trial: Trial) -> Twin:
+        twin = Twin(self._graph, self._inlet, output, is_label=output in self._labels())
+        return twin.to(trial.sample.device)
+
     def _with_guide(self, judged: Examined, trial: Trial) -> Examined:
-        answers = self._run(np.zeros((1, *judged.scorer.shape), np.float32))
-        scored = [name for name, answer in answers.items() if answer.dtype.kind == "f"]
-        usual = "logits" if "logits" in scored else (scored or self._outputs)[0]
-        output = judged.scorer.reading.output or usual
-        net = Twin(self._graph, self._inlet, output, is_label=not scored).to(trial.sample.device)
+        net = self._twin(judged.scorer.reading.output or self._outputs[0], trial)
         model = Model(net, self.name, mean=self.mean, std=self.std, bounds=self.bounds)
         model.normalised_by_user = self.normalised_by_user
         with model.borrowed():
@@ -129,7 +160,7 @@ class OnnxJudge(Function):
             return np.zeros((count, 0), int)  # it is not about the images
         is_batched = rows.ndim > 2 and len(rows) == count
         rows = rows if is_batched else rows.reshape(count, -1)
-        if rows.dtype in (np.int8, np.uint8) and rows[0].size > 1:
+        if rows.dtype in (np.int8, np.uint8):
             rows = self._dequantised(name, rows)
         if self._is_quantised and rows.dtype.kind == "f" and rows[0].size > 1 and rows.min() >= 0:
             sums = rows.sum(tuple(range(1, rows.ndim)), keepdims=True)
@@ -144,7 +175,9 @@ class OnnxJudge(Function):
         maker, constants = self._graph.maker_of(name), self._graph.constants
         known = [constants[key] for key in (maker.input[-2:] if maker else ()) if key in constants]
         is_scaled = len(known) == 2 and known[0].dtype.kind == "f" and known[0].size == 1
-        scale, zero = known if is_scaled else (1, 0)
+        if not is_scaled:
+            return rows
+        scale, zero = known
         return np.asarray((rows.astype(np.float32) - zero) * scale, np.float32)
 
     def _map_keys(self, output: str) -> list[Any]:
@@ -167,7 +200,7 @@ class OnnxJudge(Function):
 
     def _notes(self) -> list[str]:
         inlet, notes = self._inlet, []
-        if inlet.range:
+        if inlet.range and not self.normalised_by_user:
             low, high = inlet.range
             notes.append(f"The file takes pixels from {low} to {high}, and is given them so.")
         if inlet.is_bgr:

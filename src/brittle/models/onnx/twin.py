@@ -32,6 +32,8 @@ class Twin(nn.Module):
         for node in graph.back_from(output, _RESHAPING | (_NAMING if is_label else {"ZipMap"})):
             output = graph.variable_inputs(node)[0]
         graph = Graph(graph.up_to(output))  # a copy
+        if (test := graph.maker_of(output)) and test.op_type in ("Greater", "GreaterOrEqual"):
+            output = graph.add("Sub", test.input)  # one score, and its threshold
         widen(graph)
         graph = Graph(_simplified(graph.up_to(output)))
         output = _unsaturated(graph, to_float(graph, output))
