@@ -195,3 +195,10 @@ def test_transfer_says_nothing_of_gradients_that_it_never_used(linear):
     rounding = Wrapped(linear.model, lambda x: (255 * x).round() / 255)
     result = brittle.evaluate(rounding, linear.data, eps=0.08, source=linear.model)
     assert codes(result) == ["transfer"]
+
+
+def test_transfer_from_a_copy_is_nearly_as_strong_as_having_the_weights(digits):
+    def left(**options):
+        return brittle.evaluate(digits.model, digits.data, eps=0.08, **options).curve[0].correct
+
+    assert left(source=digits.model) <= left() + 2

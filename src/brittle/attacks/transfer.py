@@ -11,8 +11,11 @@ from brittle.attacks.views import Views
 from brittle.goals import log_odds
 from brittle.randomness import fork
 from brittle.threats import Ball
+from brittle.threats.norms.ball import unit_length
 
 _FIRST_PACE, _LAST_PACE = 1.0, 0.25
+_CLEAR_LEAD = 0.25  # of the lead that the right class had
+_PLAIN_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -38,4 +41,18 @@ class Transfer(Attack):
             velocity = slope.add_(velocity, alpha=self.momentum)
             pace = cosine(step, self.steps, _FIRST_PACE, _LAST_PACE)
             x = oracle.threat.advance(rows.origin, x, velocity, rows.eps, pace)
+        clean, attacked = oracle.clean_logits[rows.image], oracle.guide.logits(x)
+        is_short = rows.goal.lead(attacked) < -_CLEAR_LEAD * rows.goal.lead(clean)
+        if is_short.any():
+            x[is_short] = _head_on(oracle, rows[is_short], x[is_short])
         return x
+
+
+def _head_on(oracle: Oracle[Ball], rows: Rows, x: Tensor) -> Tensor:
+    """Where the budget hardly fools the source itself, none of it can be spared for views."""
+    velocity = torch.zeros_like(x)
+    for step in range(_PLAIN_STEPS):
+        velocity = unit_length(oracle.ask(rows, x, log_odds).gradient).add_(velocity, alpha=0.5)
+        pace = cosine(step, _PLAIN_STEPS, 2 * _FIRST_PACE, _LAST_PACE)
+        x = oracle.threat.advance(rows.origin, x, velocity, rows.eps, pace)
+    return x
