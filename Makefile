@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.demo
 	$(BIN)/brittle demo
 
+# The models are too small to keep two threads busy, so two processes are faster.
 test: .venv/.dev browser
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: .venv/.dev
 	$(BIN)/ruff check .

@@ -54,7 +54,10 @@ class NoKernel(torch.autograd.Function):
 
 def test_an_error_in_the_backward_pass_is_quoted(linear):
     result = brittle.evaluate(Wrapped(linear.model, after=NoKernel.apply), linear.data, eps=0.3)
-    assert codes(result) == ["gradient-error"] and "no kernel for this" in result.findings[0]
+    assert (
+        codes(result) == ["gradient-error", "queries"]
+        and "no kernel for this" in result.findings[0]
+    )
     assert result.accuracy(0.3) == 0
 
 

@@ -17,9 +17,10 @@ from brittle.errors import BrittleError, gist, refusing
 from brittle.models.answers import Expected
 from brittle.models.function import Function
 from brittle.models.onnx.floating import DYNAMIC, is_quantised
-from brittle.models.onnx.graph import Array, Graph, attributes
+from brittle.models.onnx.graph import Array, Graph
 from brittle.models.onnx.guidance import guided
 from brittle.models.onnx.inlet import Inlet, class_names, read_metadata
+from brittle.models.onnx.outlets import Outlets
 from brittle.models.onnx.twin import Twin
 from brittle.models.preflight import Examined, Trial
 from brittle.models.scaling import rescaled
@@ -28,7 +29,6 @@ from brittle.paths import without_paths
 from brittle.runs.schema import Finding
 
 _FEWEST_LEVELS = 32  # normalised pixels span under ten, so what spans more is in levels already
-_TO_NAMES = {"Identity", "Cast", "Reshape", "ZipMap", "ArrayFeatureExtractor", "Gather"}
 
 
 class OnnxJudge(Function):
@@ -43,10 +43,11 @@ class OnnxJudge(Function):
         self._graph = graph = Graph(model)
         self._inlet = inlet = Inlet.of(graph, metadata)
         self._outputs = [value.name for value in model.graph.output]
+        self._outlets = Outlets(graph, self._outputs)
         # Dynamic quantisation takes its scale from the whole batch.
         self._is_dynamic, self._is_quantised = graph.has(DYNAMIC), is_quantised(graph)
         self.preprocessing = inlet.preprocessing(metadata)
-        self.classes = self._names_in_graph() or class_names(metadata)
+        self.classes = self._outlets.class_names() or class_names(metadata)
         if inlet.range:
             self.mean, self.std = rescaled(None, None, inlet.range, self.bounds)
             self.knows_range = True
@@ -139,7 +140,10 @@ class OnnxJudge(Function):
             # Copies of an image change no dynamic scale.
             whole = np.concatenate([part, part[:1].repeat(size - len(part), 0)])
             outputs = self._session.run(None, {self._inlet.name: self._fed(whole)})
-            rows = [self._as_rows(*pair, size) for pair in zip(self._outputs, outputs, strict=True)]
+            rows = [
+                self._outlets.as_rows(*pair, size)
+                for pair in zip(self._outputs, outputs, strict=True)
+            ]
             parts.append([each[: len(part)] for each in rows])
         joined = map(np.concatenate, zip(*parts, strict=True))
         return dict(zip(self._outputs, joined, strict=True))
@@ -150,53 +154,6 @@ class OnnxJudge(Function):
             limits = np.iinfo(dtype.name)
             x = x.round().clamp(limits.min, limits.max)
         return np.ascontiguousarray(x.numpy(), dtype)
-
-    def _as_rows(self, name: str, output: Any, count: int) -> Array:
-        if isinstance(output, list) and isinstance(output[0], dict):  # a map for each image
-            keys = self._map_keys(name) or list(output[0])
-            output = np.array([[scores[key] for key in keys] for scores in output], np.float32)
-        rows: Array = np.asarray(output)
-        if rows.size % count or not rows.size:
-            return np.zeros((count, 0), int)  # it is not about the images
-        is_batched = rows.ndim > 2 and len(rows) == count
-        rows = rows if is_batched else rows.reshape(count, -1)
-        if rows.dtype in (np.int8, np.uint8):
-            rows = self._dequantised(name, rows)
-        if self._is_quantised and rows.dtype.kind == "f" and rows[0].size > 1 and rows.min() >= 0:
-            sums = rows.sum(tuple(range(1, rows.ndim)), keepdims=True)
-            if (
-                self._graph.has(("Softmax", "QLinearSoftmax"))
-                and 0 < sums.min() <= sums.max() < 1.5
-            ):
-                rows = rows / sums  # rounded probabilities no longer add up to 1
-        return rows
-
-    def _dequantised(self, name: str, rows: Array) -> Array:
-        maker, constants = self._graph.maker_of(name), self._graph.constants
-        known = [constants[key] for key in (maker.input[-2:] if maker else ()) if key in constants]
-        is_scaled = len(known) == 2 and known[0].dtype.kind == "f" and known[0].size == 1
-        if not is_scaled:
-            return rows
-        scale, zero = known
-        return np.asarray((rows.astype(np.float32) - zero) * scale, np.float32)
-
-    def _map_keys(self, output: str) -> list[Any]:
-        for node in self._graph.back_from(output, _TO_NAMES):
-            if node.op_type == "ZipMap":
-                (keys,) = attributes(node).values()
-                return [key.decode() if isinstance(key, bytes) else key for key in keys]
-        return []
-
-    def _names_in_graph(self) -> list[str] | None:
-        """The keys of a map of scores, or the table in which a label is looked up."""
-        for output in self._outputs:
-            if (keys := self._map_keys(output)) and keys != list(range(len(keys))):
-                return [*map(str, keys)]
-            for node in self._graph.back_from(output, _TO_NAMES):
-                table = self._graph.constants.get(node.input[0])
-                if table is not None and table.dtype == object:
-                    return [*map(str, table.flatten())]
-        return None
 
     def _notes(self) -> list[str]:
         inlet, notes = self._inlet, []
