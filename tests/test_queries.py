@@ -101,7 +101,6 @@ class Poking(brittle.BaseAttack):
         {"queries": 30, "eps": [0.01, 0.1], "attack": "pgd,auto", "source": True},
         {"queries": 30, "eps": 0.1, "attack": Poking()},
     ],
-    ids=str,
 )
 def test_the_counts_are_all_that_the_model_saw_and_stay_under_the_cap(options, tmp_path):
     options = dict(options)
