@@ -250,3 +250,10 @@ def test_a_binarised_network_that_takes_levels(digits, tmp_path):
     options = {"bounds": (0, 255), "eps": 30, "effort": "quick"}
     result = brittle.evaluate(path, (255 * digits.x, digits.y), **options)
     assert (result.accuracy(0), result.accuracy(30)) == (1, 0) and not result.run.settings.queries
+
+
+def test_a_damaged_file_is_refused(problem, tmp_path):
+    path = write_linear(tmp_path / "m.onnx", problem)
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(brittle.BrittleError, match=r"Cannot load.*export it again"):
+        brittle.evaluate(path, problem.data)

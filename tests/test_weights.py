@@ -138,7 +138,7 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("m.onnx", b"\x08\x08\x12\x07pytorch", "Cannot load.*export it again"),
+        ("m.onnx", b"\x08\x08\x12\x07pytorch", "export it again|MODEL itself can be an .onnx"),
         ("m.keras", b"PK\x03\x04", "Keras.*FILE.py:FUNCTION"),
         ("m.bin", b"\x89HDF\r\n\x1a\n", "Keras.*FILE.py:FUNCTION"),
         ("m.tflite", b"\x1c\0\0\0TFL3", "TensorFlow Lite.*FILE.py:FUNCTION"),

@@ -90,8 +90,8 @@ def refuse_other_formats(path: Path) -> None:
     for kind, endings in _OTHER_FORMATS.items():
         if suffix in endings and path.exists():
             raise BrittleError(
-                f"{path} is {kind}, which is not read here. As MODEL, give an .onnx file, or a "
-                "function that runs it (FILE.py:FUNCTION, see docs/functions.md)."
+                f"{path} is {kind}, and holds no PyTorch weights. MODEL itself can be an .onnx "
+                "file, or a function that runs any other (FILE.py:FUNCTION, see docs/functions.md)."
             )
 
 
