@@ -35,7 +35,7 @@ class Views(Rowwise):
     def suited_to(cls, guide: Guide, x: Tensor, keys: Tensor) -> Self:
         """As far as the guide still knows the image, which rules out a mirrored digit."""
         views = cls(torch.zeros_like(x[:, 0]), torch.zeros_like(keys, dtype=torch.bool))
-        if len(guide.shape) != 3 or min(guide.shape[1:]) < _LEAST_SIDE:
+        if not _has_views(guide):
             return views
         images, clean = x.view(-1, *guide.shape), guide.logits(x)
         likely = clean.topk(1 + clean.shape[1] // 200).indices  # of many classes, some are alike
@@ -65,7 +65,7 @@ class Views(Rowwise):
     def slope(self, guide: Guide, x: Tensor, loss: SliceLoss, keys: Tensor) -> Tensor:
         """The direction of the gradient at a fresh view of each of the flat images `x`."""
         haze = _HAZE * self.strength
-        if len(guide.shape) != 3 or min(guide.shape[1:]) < _LEAST_SIDE:
+        if not _has_views(guide):
             return unit_length(guide.gradient(x, loss)[1].nan_to_num(0, 0, 0))
         with torch.enable_grad():
             images = x.detach().view(-1, *guide.shape).requires_grad_()
@@ -73,6 +73,10 @@ class Views(Rowwise):
         at_view = guide.gradient(seen.detach(), loss, haze)[1].nan_to_num(0, 0, 0)
         (gradient,) = torch.autograd.grad(seen, images, at_view.to(seen))
         return unit_length(_smoothed(gradient).flatten(1))
+
+
+def _has_views(guide: Guide) -> bool:
+    return len(guide.shape) == 3 and min(guide.shape[1:]) >= _LEAST_SIDE
 
 
 def _smoothed(images: Tensor) -> Tensor:

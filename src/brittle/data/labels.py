@@ -129,6 +129,13 @@ def named_classes(samples: Samples, label_map: LabelMap | None) -> list[Label]:
     return list(dict.fromkeys(renamed.get(str(label), label) for label in distinct))
 
 
+def sorted_order_note(names: Iterable[str]) -> str:
+    return (
+        "The model names no classes, so they were taken in sorted order, as torchvision does: "
+        f"{listing(names)}. If that is wrong, give --classes."
+    )
+
+
 def map_labels(
     samples: Samples, classes: Classes, label_map: LabelMap | None = None
 ) -> tuple[list[int], str | None]:
@@ -149,11 +156,7 @@ def map_labels(
         for names in (samples.classes, distinct):  # with empty folders, then without
             if len(names) == classes.count:
                 order = {name: place for place, name in enumerate(sorted(map(str, names)))}
-                note = (
-                    "The model names no classes, so they were taken in sorted order, as "
-                    f"torchvision does: {listing(order)}. If that is wrong, give --classes."
-                )
-                return [order[str(label)] for label in given], note
+                return [order[str(label)] for label in given], sorted_order_note(order)
     raise BrittleError(
         f"{len(missing)} of the data's {len(distinct)} labels match none of the model's "
         f"{classes.count} classes: {listing(map(repr, missing))}. {classes.hint(missing[0])} "

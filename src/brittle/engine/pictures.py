@@ -18,13 +18,13 @@ from brittle.runs.schema import Picture, Run
 from brittle.runs.store import Pixels, Shown, write_gallery
 from brittle.threats import Ball
 
-_MOST_BUDGETS = 15
+MOST_BUDGETS = 15
 _IMAGES = 6
 _SAME_DISTANCE = 1.01  # in another batch, rounding lets a search end a little elsewhere
 
 
 def thinned(budgets: Sequence[float]) -> list[float]:
-    count = min(len(budgets), _MOST_BUDGETS)
+    count = min(len(budgets), MOST_BUDGETS)
     return [budgets[round(i)] for i in torch.linspace(0, len(budgets) - 1, count).tolist()]
 
 

@@ -13,7 +13,7 @@ from brittle.attacks.oracle import Oracle, Rows
 from brittle.data.decode import decode, encode_png
 from brittle.data.preprocessing import to_levels
 from brittle.engine.job import Clean, Job
-from brittle.engine.verifier import DRAWS, verify
+from brittle.engine.verifier import draws_for_a_verdict, verify
 from brittle.errors import BrittleError
 from brittle.files import write_whole
 from brittle.names import file_name
@@ -40,7 +40,7 @@ def save_examples(
     encoded = [_png(job, pixels) for pixels in x]
     decoded = torch.stack([to_levels(decode(io.BytesIO(content))) for content in encoded])
     if clean.purse:
-        clean.purse.pay(rows.image, DRAWS if job.scorer.draws > 1 else 1)
+        clean.purse.pay(rows.image, draws_for_a_verdict(job.scorer))
     judged = verify(job.scorer, job.threat, rows, job.threat.from_levels(decoded).flatten(1).to(x))
     for row in judged.success.nonzero()[:, 0].tolist():
         image = int(rows.image[row])

@@ -107,12 +107,16 @@ def _crossings(job: Job, clean: Clean) -> Tensor:
     """How far along the line to another image, or to its own negative, each keeps its class."""
     x, threat = clean.rows.origin, job.threat
     starts, ends = x.repeat(2, 1), torch.cat([x.roll(1, 0), threat.low + threat.high - x])
-    first = clean.logits.argmax(1).repeat(2)
+    return crossings(job, starts, ends, clean.logits.argmax(1).repeat(2), 12)
+
+
+def crossings(job: Job, starts: Tensor, ends: Tensor, classes: Tensor, halvings: int) -> Tensor:
+    """How far along each line its start keeps its class."""
 
     def has_changed(share: Tensor) -> Tensor:
-        return job.scorer.logits(starts.lerp(ends, share[:, None])).argmax(1) != first
+        return job.scorer.logits(starts.lerp(ends, share[:, None])).argmax(1) != classes
 
-    return bisect(has_changed, torch.ones_like(starts[:, 0]), 12)[0]
+    return bisect(has_changed, torch.ones_like(starts[:, 0]), halvings)[0]
 
 
 def one_at_a_time(job: Job) -> Job:

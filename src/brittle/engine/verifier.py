@@ -42,13 +42,17 @@ class Judgement(Rowwise):
         )
 
 
+def draws_for_a_verdict(scorer: Scorer) -> int:
+    return DRAWS if scorer.draws > 1 else 1
+
+
 def verify(scorer: Scorer, threat: Threat, rows: Rows, parameters: Tensor) -> Judgement:
     x = threat.render(rows.origin, parameters)
     distance = threat.measure(rows.origin, parameters)
     valid = threat.in_range(x) & (distance <= threat.allowance(rows.eps))
     x = torch.where(valid[:, None], x, rows.origin)
     one_draw = replace(scorer, draws=1)
-    draws = [one_draw.logits(x) for _ in range(DRAWS if scorer.draws > 1 else 1)]
+    draws = [one_draw.logits(x) for _ in range(draws_for_a_verdict(scorer))]
 
     def is_met(goal: Goal) -> Tensor:
         clear = torch.stack([goal.lead(logits) > scorer.margin(logits) for logits in draws])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from brittle.data.labels import WORDNET_ID, Classes, imagenet_classes
+from brittle.data.labels import WORDNET_ID, Classes, imagenet_classes, sorted_order_note
 from brittle.data.samples import Label
 from brittle.errors import BrittleError, listing, unknown
 
@@ -154,10 +154,7 @@ class Answers:
                 f"{self.model} answers with class numbers such as {highest}, but the data has only "
                 f"these: {listing(names)}. Name its classes with --classes, or use --label-map."
             )
-        self.notes.append(
-            "The model names no classes, so they were taken in sorted order, as torchvision "
-            f"does: {listing(names)}. If that is wrong, give --classes."
-        )
+        self.notes.append(sorted_order_note(names))
         return names
 
     def _named(self, labels: Sequence[Label], answers: list[Label]) -> list[str]:

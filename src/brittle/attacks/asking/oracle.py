@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from brittle.attacks.oracle import Answer, Oracle, Rows, SearchT
+from brittle.attacks.oracle import Answer, Oracle, Rows, SearchT, ThreatT
 from brittle.errors import BrittleError
 from brittle.goals import Loss, margin
 from brittle.models.guide import Guide
 from brittle.rows import Rowwise
-from brittle.threats import Threat
 
-ThreatT = TypeVar("ThreatT", bound=Threat, covariant=True)
 _UNANIMOUS = 70.0  # a label leads by 87, the logarithm of the least float32, and 7 of 8 by 65
 
 

@@ -20,7 +20,7 @@ from brittle.threats.norms.ball import unit_length
 
 # Spatial frequencies, where 1 is a change of sign at every pixel.
 _EDGES = (0.0, 0.15, 0.4, 0.8, 2.0)
-# Brightness (0) or colour (1), and the band; the likeliest first. No model looks at fine colour.
+# Brightness (0) or colour (1), and the band; the likeliest first. Fine colour seldom counts.
 _KINDS = ((0, 2), (1, 1), (0, 3), (0, 1), (1, 0), (1, 2), (0, 0))
 _PREFERENCE = 1.5  # the power of a kind's sensitivity that is its weight
 _CENTRE = 0.5  # how much the middle of an image counts for more than its corners

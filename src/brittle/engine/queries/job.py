@@ -12,13 +12,12 @@ from brittle.attacks.asking.oracle import Aids, Purse, QueryOracle
 from brittle.attacks.eight_bit import ROUNDING_TRIES
 from brittle.engine.inputs import Given
 from brittle.engine.job import Clean, Job
-from brittle.engine.pictures import thinned
+from brittle.engine.pictures import MOST_BUDGETS
 from brittle.engine.queries.ledger import Ledger, too_few
-from brittle.engine.verifier import DRAWS
+from brittle.engine.verifier import draws_for_a_verdict
 from brittle.runs.queries import marks_up_to
 
 _WORTH_A_CONTROL = 50  # verdicts for an image
-_USUAL_BUDGETS = 15
 _AT_ONCE = 16  # images, whose queries are lost if the model fails before the last of them
 
 
@@ -39,15 +38,15 @@ class QueryJob(Job):
 
     @property
     def verdict_cost(self) -> int:
-        return DRAWS if self.scorer.draws > 1 else 1
+        return draws_for_a_verdict(self.scorer)
 
     @property
     def control_cost(self) -> int:
         """Kept back with or without a report, so that the report changes no number."""
         if self.cap < _WORTH_A_CONTROL * self.verdict_cost:
             return 0
-        budgets = [eps for eps in self.budgets or range(1, 1 + _USUAL_BUDGETS) if eps]
-        return len(thinned(budgets)).bit_length() * self.verdict_cost
+        budgets = sum(eps > 0 for eps in self.budgets) if self.budgets else MOST_BUDGETS
+        return min(budgets, MOST_BUDGETS).bit_length() * self.verdict_cost
 
     @property
     def saving_cost(self) -> int:

@@ -2,16 +2,12 @@
 
 from contextlib import suppress
 
-import torch
-from torch import Tensor
-
 from brittle.attacks.asking.oracle import OutOfQueries
 from brittle.engine.job import Clean, Job
 from brittle.engine.queries.job import QueryJob
 from brittle.engine.queries.sweep import QuerySweep, attempts_of
-from brittle.engine.replay import Replay, machine, one_at_a_time, storable
+from brittle.engine.replay import Replay, crossings, machine, one_at_a_time, storable
 from brittle.randomness import private_state
-from brittle.threats.norms.ball import bisect
 
 _ATTACKED, _MOST_QUERIES, _SHARE_OF_CAP = 2, 24, 1 / 8
 # A label tells little, so where each image has few queries to spare, more images give theirs.
@@ -48,7 +44,9 @@ def _replay_one(job: QueryJob, position: int, other: int, attacks: bool, done: R
         clean.purse.pay(clean.rows.image, halvings * job.scorer.draws)
         negative = job.threat.low + job.threat.high - clean.rows.origin
         end = negative if other == position else job.pixels([other])
-        done.crossings += [float(clean.logits.argmax()), _crossing(job, clean, end, halvings)]
+        first = clean.logits.argmax(1)
+        crossing = crossings(job, clean.rows.origin, end, first, halvings)
+        done.crossings += [float(first), float(crossing)]
     if attacks and clean.eligible:
         _attack(job.on([position]), clean, done)
     used = int(clean.purse.spent) - ledger.spent[position]
@@ -66,13 +64,3 @@ def _attack(job: QueryJob, clean: Clean, done: Replay) -> None:
             sweep = QuerySweep(job, attack, clean).over(job.budgets)
             done.distances += storable(sweep.best.distance)
             done.leads += storable(sweep.furthest)
-
-
-def _crossing(job: QueryJob, clean: Clean, end: Tensor, halvings: int) -> float:
-    """How far an image keeps its class on the way to `end`."""
-    x, first = clean.rows.origin, clean.logits.argmax(1)
-
-    def has_changed(share: Tensor) -> Tensor:
-        return job.scorer.logits(x.lerp(end, share[:, None])).argmax(1) != first
-
-    return float(bisect(has_changed, torch.ones_like(x[:, 0]), halvings)[0])

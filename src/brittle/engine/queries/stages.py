@@ -90,11 +90,11 @@ def _add_pictures(job: Job, run: Run) -> None:
         for row, image in enumerate(part.images)
         if image.is_eligible
     ]
-    shown = []
+    budgets, shown = budgets_shown(run), []
     for position, part, row in kept[: how_many(job)]:
         image, original = run.images[position], viewable(job, job.pixels([position]))
         example, attacked = tally.closest(image), viewable(job, journal.read_examples(part, [row]))
-        for eps in budgets_shown(run):
+        for eps in budgets:
             if example and example.distance <= at_most(eps):
                 picture = Picture(image=position, eps=eps, success=True, **dict(example))
                 shown.append(Shown(picture, original, attacked))

@@ -75,7 +75,7 @@ class Twin(nn.Module):
 
 
 class _QuickLayerNorm(LayerNorm):  # type: ignore[misc]
-    """In one call instead of nine, which are a fifth of a transformer's time."""
+    """In one call, where the converter's own takes a pass over the values for each step."""
 
     def forward(self, x: Tensor, *affine: Tensor) -> tuple[Tensor]:
         shape = x.shape[self.axis :]
