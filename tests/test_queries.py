@@ -74,6 +74,15 @@ def test_a_target_is_reached_nearly_as_closely_as_with_gradients(small, norm, fo
     assert (result.distances / best.distances)[others].median() < 1.5
 
 
+@pytest.mark.parametrize("form", [labels, probabilities])
+def test_answers_put_right_a_guide_that_is_wrong_in_places(form):
+    problem, like = (linear_problem(classes=2, count=4, shape=(3, 6, 6)) for _ in range(2))
+    like.model[1].weight.data.view(2, 3, 6, 6)[:, :, 3:] *= -0.5  # so it takes thrice the distance
+    model = Asked(problem.model, form)
+    result = brittle.evaluate(model, problem.data, norm="l2", queries=200, source=like.model)
+    assert ratios(result, problem.exact("l2")).median() < 1.5
+
+
 def test_scores_too_coarse_to_climb_are_searched_as_labels(small):
     rounded = Asked(small.model, lambda z: probabilities(30 * z).round(1))
     result = brittle.evaluate(rounded, small.data, norm="l2", queries=400)
