@@ -1,12 +1,14 @@
 from . import attacks as attacks
 from . import threats as threats
+from .api.checked import Checked as Checked
+from .api.checking import check as check
 from .api.comparison import compare as compare
 from .api.crafting import attack as attack
 from .api.evaluation import evaluate as evaluate
+from .api.loading import load as load
 from .api.patching import patch as patch
 from .api.photos import attack_photos as attack_photos
 from .api.result import Result as Result
-from .api.result import load as load
 from .api.template import BaseAttack as BaseAttack
 from .api.training import train as train
 from .api.verification import verify as verify

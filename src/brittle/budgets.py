@@ -1,6 +1,7 @@
 """Budgets (ε) as people type and read them."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ Bounds = tuple[float, float]
 
 NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1", "l0": "L0"}
 MOST_BUDGETS = 1000
+_UNIT = re.compile(r"(px|°|deg)\s*$")
 
 
 def parse_norm(norm: str) -> str:
@@ -22,11 +24,13 @@ def parse_norm(norm: str) -> str:
 
 def parse_budget(value: Budget) -> float:
     try:
-        if isinstance(value, str) and "/" in value:
+        if isinstance(value, str) and value.strip().endswith("%"):
+            budget = float(value.strip()[:-1]) / 100
+        elif isinstance(value, str) and "/" in value:
             top, bottom = value.split("/")
             budget = float(top) / float(bottom)
         else:
-            budget = float(value)
+            budget = float(_UNIT.sub("", value) if isinstance(value, str) else value)
     except (ValueError, TypeError, ZeroDivisionError):
         raise BrittleError(
             f"Cannot read {value!r} as a number. Write it as 0.03 or 8/255."
@@ -51,18 +55,12 @@ def parse_budgets(eps: Budget | Iterable[Budget]) -> list[float]:
     return budgets
 
 
-def parse_share(value: float | str) -> float:
-    """From 0.1 or "10%"."""
-    text = str(value).strip()
-    return parse_budget(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-
-
-def check_budgets(budgets: Sequence[float], norm: str, bounds: Bounds) -> None:
+def check_budgets(budgets: Sequence[float], norm: str, bounds: Bounds, what: str = "L∞") -> None:
     """Refuse budgets that can only be a mistake in units."""
     largest = max(budgets)
     if norm == "linf" and largest > bounds[1] - bounds[0]:
         raise BrittleError(
-            f"The L∞ budget {largest:g} is wider than the pixel range [{bounds[0]:g}, "
+            f"The {what} budget {largest:g} is wider than the pixel range [{bounds[0]:g}, "
             f"{bounds[1]:g}]. Did you mean {largest:g}/255?"
         )
     if norm == "l0" and not all(float(budget).is_integer() for budget in budgets):

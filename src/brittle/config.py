@@ -18,6 +18,7 @@ from brittle.errors import unknown
 if TYPE_CHECKING:
     from torch import Tensor, device, nn
 
+    from brittle.api.checked import Checked
     from brittle.api.result import Result
     from brittle.attacks import Attack, AttackSpec
     from brittle.budgets import Budget
@@ -67,6 +68,10 @@ _ATTACKS = (
     "auto, gradient, normalized-gradient, fgsm, bim, pgd, mi-fgsm, noise, apgd, square, deepfool, "
     "fmn, sigma-zero, transfer, or FILE.py:CLASS. Join several with commas; add settings as in "
     "pgd:steps=40:restarts=5."
+)
+_CHANGES = (
+    "An everyday change in place of a norm, with --eps in its own unit: blur, motion-blur, noise, "
+    "jpeg, low-resolution, darker, brighter, contrast, colour-cast, zoom, occlusion or pose."
 )
 _NORM = "How a change is measured: linf, l2, l1 or l0."
 _OUT = {"flag": Flag("The folder to write: new, empty, or to resume.", Path, MISSING, "DIR")}
@@ -143,8 +148,17 @@ class _Asking:
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Judging:
+    accept: Names = option(None, ACCEPT, list[str], "FINDING")
+    reject_class: int | str | None = option(None, 'The class that means "no answer".')
+    time: Duration | None = option(
+        None, "Stop after this long, as in 90s, 2m or 1h30m, and report on the images done."
+    )
+
+
 @dataclass(frozen=True)
-class Config(_Aiming, _Asking, _Matching, _Running, ModelConfig):
+class Config(_Aiming, _Judging, _Asking, _Matching, _Running, ModelConfig):
     """What the engine runs: the options of `evaluate`. `attack_photos` and `patch` make one."""
 
     data: Data = argument("DATA", _DATA, list[str])
@@ -154,6 +168,13 @@ class Config(_Aiming, _Asking, _Matching, _Running, ModelConfig):
         None, "Budgets, as in 0,1/255,0.05. [default: each image's smallest change]"
     )
     attack: AttackSpec = option("auto", _ATTACKS)
+    change: str | None = option(None, _CHANGES)
+    through: str | Sequence[str] | None = option(
+        None,
+        "An example has to survive these steps: jpeg:75, resize:50%, png, or several in order.",
+        list[str],
+        "STEPS",
+    )
     threat: Threat | str | None = option(
         None, "Your own, in place of a norm.", str, "FILE.py:CLASS"
     )
@@ -161,8 +182,6 @@ class Config(_Aiming, _Asking, _Matching, _Running, ModelConfig):
     require: str | Iterable[str] | None = option(
         None, "A gate, as in 40%@2/255. Exits 0 on a pass, 1 on a fail, 3 if undecided.", list[str]
     )
-    accept: Names = option(None, ACCEPT, list[str], "FINDING")
-    reject_class: int | str | None = option(None, 'The class that means "no answer".')
     source: ModelSpec | Sequence[ModelSpec] | None = option(
         None,
         "Craft on this model instead (transfer); with --queries, be guided by it. Repeat for more.",
@@ -171,9 +190,6 @@ class Config(_Aiming, _Asking, _Matching, _Running, ModelConfig):
     )
     source_weights: PathLike | None = option(None, "As --weights, for the source.")
     limit: int | None = option(None, "Use a fixed sample across classes.", int)
-    time: Duration | None = option(
-        None, "Stop after this long, as in 90s, 2m or 1h30m, and report on the images done."
-    )
     save_images: bool = option(False, "Write PNG files that still fool the model.")
     keep_examples: bool = field(default=True, metadata=_KEEP)
     mixed_precision: bool = option(False, "Attack in bfloat16; verdicts stay exact.")
@@ -185,6 +201,20 @@ class Config(_Aiming, _Asking, _Matching, _Running, ModelConfig):
         """With the options of the same name from another command's config."""
         shared = {item.name for item in fields(cls)} & vars(other).keys()
         return cls(**{name: getattr(other, name) for name in shared} | changes)
+
+
+@dataclass(frozen=True)
+class CheckConfig(_Judging, _Matching, _Running, ModelConfig):
+    data: Data = argument("DATA", _DATA, list[str])
+    _: KW_ONLY
+    out: PathLike | None = field(default=None, metadata=_OUT)
+    require: str | Iterable[str] | None = option(
+        None,
+        "A gate on a row, as in 80%@blur:mild. Exits 0 on a pass, 1 on a fail, 3 if undecided.",
+        list[str],
+    )
+    limit: int | None = option(500, "The most images to use: a fixed sample across classes.")
+    sample: int | None = option(None, "Images for each costly row. [default: 16 to 60]", int)
 
 
 @dataclass(frozen=True)
@@ -218,7 +248,7 @@ class CraftConfig(_Aiming, ModelConfig):
 
 @dataclass(frozen=True)
 class VerifyConfig(_OnDevice, ModelOptions):
-    run: Result | PathLike = argument("RUN", "A run folder.", Path)
+    run: Result | Checked | PathLike = argument("RUN", "A run folder.", Path)
     model: ModelSpec | None = option(None, "[default: the model of the run]", str, "MODEL")
     _: KW_ONLY
     candidates: PathLike | None = option(

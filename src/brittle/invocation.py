@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from brittle.names import printable
 from brittle.paths import shareable
@@ -14,9 +14,38 @@ from brittle.paths import shareable
 command_line: ContextVar[list[str] | None] = ContextVar("command_line", default=None)
 
 _LONGEST = 1000  # characters of one argument
+_ABOUT_THE_SUBJECT = (
+    "weights", "size", "resize", "channels", "mean", "std", "classes", "bounds", "output",
+    "allow_pickle", "label_map", "reject_class", "skip_unreadable",
+)  # fmt: skip
 
 
-def describe_call(function: str, config: Any) -> str:
+class Call(NamedTuple):
+    text: str
+    subject: list[str]  # the words that name its model and data, for a report's next command
+
+
+def describe_call(function: str, config: Any) -> Call:
+    return Call(_as_typed(function, config), _subject(config))
+
+
+def _subject(config: Any) -> list[str]:
+    """Nothing, if any of it exists only in Python."""
+    data = getattr(config, "data", getattr(config, "photos", None))
+    words = [config.model, *(data if isinstance(data, list) else [data])]
+    for name in _ABOUT_THE_SUBJECT:
+        value, flag = getattr(config, name, None), "--" + name.replace("_", "-")
+        if isinstance(value, list | tuple):
+            value = ("x" if name in ("size", "resize") else ",").join(map(str, value))
+        if value is not None and value is not False:
+            words += [flag] if value is True else [flag, value]
+    if not all(isinstance(word, str | int | float | os.PathLike) for word in words):
+        return []
+    typed = [printable(shareable(str(word))) for word in words]
+    return typed if sum(map(len, typed)) < _LONGEST else []
+
+
+def _as_typed(function: str, config: Any) -> str:
     """With every option of `config` that is not at its default."""
     if typed := command_line.get():
         return printable(shlex.join(map(shareable, typed)))

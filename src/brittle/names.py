@@ -34,3 +34,8 @@ def file_name(text: str) -> str:
 def spreadsheet_text(text: str) -> str:
     """With a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 image" and "1,200 images"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -1,5 +1,6 @@
 """Progress on standard error: a live bar in a terminal, an occasional line in a log."""
 
+import copy
 import math
 import threading
 import time
@@ -51,8 +52,19 @@ class Reporter:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._live = self._console.is_terminal or self._console.is_jupyter
         self._console.quiet = not (self._live if enabled is None else enabled)
+        self._subject = ""
+
+    def about(self, subject: str) -> "Reporter":
+        """For a part of a larger job, whose tasks carry its name and which says nothing else."""
+        part = copy.copy(self)
+        part._subject = subject
+        return part
 
     def say(self, text: str) -> None:
+        if not self._subject:
+            self._print(text)
+
+    def _print(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
 
     @contextmanager
@@ -66,6 +78,7 @@ class Reporter:
         seconds: float = math.inf,
     ) -> Iterator[Update]:
         """`pulse` words something that moves between updates. The task ends within `seconds`."""
+        title = f"{title} ({self._subject})" if self._subject else title
         status, last_line = _Status(total, done, seconds), time.monotonic()
         bar = Progress(
             TextColumn(title),
@@ -84,7 +97,7 @@ class Reporter:
             bar.update(row, completed=status.count, description=printable(text))
             if not self._live and status.count < total and now - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = now
-                self.say(f"{title}: {text}")
+                self._print(f"{title}: {text}")
 
         def update(count: int, remark: str = "") -> None:
             status.move(count, remark)

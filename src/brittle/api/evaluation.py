@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from brittle.api.result import Result, load
+from brittle.api.result import Result, load_run
 from brittle.config import Config, configured
 from brittle.engine import pngs
 from brittle.engine.control import add_noise_control
@@ -14,10 +14,11 @@ from brittle.engine.journal import MANIFEST, Journal
 from brittle.engine.opening import open_job
 from brittle.engine.pictures import add_pictures
 from brittle.engine.pipeline import run_job
+from brittle.engine.portraits import add_portraits
 from brittle.engine.stages import Stages
 from brittle.engine.whereabouts import Whereabouts, remember
 from brittle.files import require_free, writing_to
-from brittle.invocation import describe_call
+from brittle.invocation import Call, describe_call
 from brittle.progress import Reporter
 from brittle.runs.store import is_finished
 from brittle.workers import place_in_torchrun
@@ -43,7 +44,7 @@ def evaluate(config: Config) -> Result:
         rank, workers = place_in_torchrun() if config.distributed else (0, 1)
     stages = Stages(
         "evaluate",
-        after=[add_about_data, add_about_attacks, add_noise_control, add_pictures],
+        after=[add_about_data, add_about_attacks, add_noise_control, add_pictures, add_portraits],
         save=pngs.save_examples if config.save_images else None,
         resumes=not scratch,
     )
@@ -56,11 +57,11 @@ def evaluate(config: Config) -> Result:
             return run_and_report(job, stages, command, workers)
 
 
-def run_and_report(job: Job, stages: Stages, command: str, workers: int = 1) -> Result:
+def run_and_report(job: Job, stages: Stages, command: Call, workers: int = 1) -> Result:
     result = Result(run_job(job, stages, command, workers), job.folder)
     is_shared = workers > 1 and result.run.stopped  # so a late worker may still add to it
     with Journal(job.folder).turn() if is_shared else nullcontext():
-        result = load(job.folder) if is_shared else result
+        result = load_run(job.folder) if is_shared else result
         result.report()
     remember(result.run, Whereabouts(job.model.recipe, job.samples.path))
     return result

@@ -12,7 +12,7 @@ from torch import Tensor
 from brittle.api.evaluation import run_and_report
 from brittle.api.result import Result
 from brittle.attacks.patch import UniversalPatch
-from brittle.budgets import parse_share
+from brittle.budgets import parse_budget
 from brittle.config import Config, PatchConfig, configured
 from brittle.data.decode import encode_png
 from brittle.data.preprocessing import to_levels
@@ -22,10 +22,12 @@ from brittle.engine.findings import add_about_data
 from brittle.engine.job import Job
 from brittle.engine.opening import open_job
 from brittle.engine.pictures import add_pictures
+from brittle.engine.portraits import add_portraits
 from brittle.engine.stages import Stages
 from brittle.errors import BrittleError, unknown
 from brittle.files import require_free, write_whole, writing_to
 from brittle.invocation import describe_call
+from brittle.names import counted
 from brittle.progress import Reporter
 from brittle.randomness import fork, shuffled, uniform
 from brittle.runs.schema import Run
@@ -46,7 +48,7 @@ def patch(config: PatchConfig) -> Result:
     held-out images at several sizes, beside a random patch; in the result, ε is the area.
     """
     folder, reporter = Path(config.out), Reporter(config.progress)
-    attack = UniversalPatch(parse_share(config.area), config.shape, config.steps)
+    attack = UniversalPatch(parse_budget(config.area), config.shape, config.steps)
     if attack.shape not in SHAPES:
         raise unknown("shape", attack.shape, SHAPES)
     if not 0 < attack.area <= _MOST_AREA:
@@ -58,8 +60,8 @@ def patch(config: PatchConfig) -> Result:
     held_out = held_out.limited(config.limit, 0)
     repeats = max(1, min(8, _TRIALS // len(held_out)))
     held_out = held_out.noting(
-        f"The patch was trained on {len(training):,} images, and tested on {len(held_out):,} "
-        f"others in {repeats} fresh placements each."
+        f"The patch was trained on {counted(len(training), 'image')}, and tested on "
+        f"{counted(len(held_out), 'other')} in {counted(repeats, 'fresh placement')} each."
     )
     on_training = Config.like(
         config,
@@ -82,7 +84,9 @@ def patch(config: PatchConfig) -> Result:
             add_control(control, run, attack, "random patch", range(len(job)))
 
         test = replace(job, samples=held_out, threat=threat.showing(sticker), repeats=repeats)
-        stages = Stages("patch", after=[add_about_data, add_random_patch, add_pictures])
+        stages = Stages(
+            "patch", after=[add_about_data, add_random_patch, add_pictures, add_portraits]
+        )
         return run_and_report(test, stages, describe_call("patch", config))
 
 

@@ -1,6 +1,7 @@
 """A run, as the library hands it back."""
 
 import html
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,7 @@ from brittle.runs.trust import Names, parse_accepted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from rich.console import Group
     from torch import Tensor
 
 # Slow imports stand where they are used: a report needs no torch, and a number no Matplotlib.
@@ -60,6 +62,18 @@ class Result:
     def interval(self, eps: Budget = 0) -> tuple[float, float]:
         """The 95% interval of `accuracy` for the sample size."""
         return story.accuracy(self.run, self._point(eps)).interval
+
+    def by_chance(self, eps: Budget) -> float:
+        """Of an everyday change: the accuracy at just that strength, with no search."""
+        run, budget = self.run, parse_budget(eps)
+        curve = run.control.curve if run.settings.by_chance and run.control else run.curve
+        if not run.settings.by_chance and not run.settings.is_by_chance:
+            raise BrittleError("Only an everyday change happens by chance. Evaluate with change=.")
+        for point in curve:
+            if math.isclose(point.eps, budget, rel_tol=1e-6):
+                return point.correct / point.total
+        known = ", ".join(run.wording.short(point.eps) for point in curve)
+        raise BrittleError(f"The run knows what chance does only at {known}.")
 
     def success_rate(self, eps: Budget, queries: int | None = None) -> float:
         """Of the images that were attacked, the share that met the goal within `eps`.
@@ -154,24 +168,27 @@ class Result:
                 f"This run is pointwise, so it knows only ε = {self.run.settings.eps}."
             )
         point, largest = tally.curve([budget])[0], max(self.run.settings.eps or [budget])
+        largest = self.curve[-1].eps if self.run.settings.change else largest
         if budget > largest * (1 + 1e-6) and point.correct:
             raise BrittleError(f"The run went no higher than ε = {largest:g}. Evaluate at {eps}.")
         return point
 
+    def __rich__(self) -> "Group":
+        return terminal.summary(self.run)
+
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.summary(self.run))
+        return terminal.as_text(self.__rich__())
 
     def _repr_html_(self) -> str:
         from brittle.report.page import render_run
 
-        page = html.escape(render_run(self.run, self.folder))
-        style = "width:100%;height:46rem;border:0"
-        return f'<iframe title="brittle report" style="{style}" srcdoc="{page}"></iframe>'
+        return in_a_frame(render_run(self.run, self.folder))
 
 
-def load(run: Result | PathLike) -> Result:
-    """Open a run folder."""
-    if isinstance(run, Result):
-        return run
-    folder = Path(run).parent if Path(run).name == "result.json" else Path(run)
+def in_a_frame(page: str) -> str:
+    style = "width:100%;height:46rem;border:0"
+    return f'<iframe title="brittle report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def load_run(folder: Path) -> Result:
     return Result(read_run(folder), folder)

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from brittle.api.result import load
+from brittle.api.checked import Checked
+from brittle.api.loading import load
+from brittle.api.result import load_run
 from brittle.budgets import NORMS
 from brittle.config import ModelConfig, VerifyConfig, configured
 from brittle.data.labels import Classes
@@ -24,8 +27,10 @@ from brittle.models.preflight import Trial
 from brittle.models.scorer import Scorer
 from brittle.progress import Reporter
 from brittle.randomness import uniform
+from brittle.runs.check.card import ROWS
 from brittle.runs.schema import Run
 from brittle.threats import make_ball
+from brittle.threats.upload import Upload
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,11 @@ def verify(config: VerifyConfig) -> Verification:
     `model` and `data` are needed where the run was not given them as paths, or they have moved.
     """
     result = load(config.run)
+    if isinstance(result, Checked):
+        result = load_run(result.folder / ROWS / "weights")
     run, known = result.run, recall(result.run)
-    if run.settings.norm not in NORMS:
+    is_change = run.settings.change and config.candidates is None
+    if run.settings.norm not in NORMS and not is_change:
         raise BrittleError(f"Files can be checked in a norm, but not as {run.wording.title}.")
     if config.candidates is None and not any(image.file for image in run.images):
         raise BrittleError(
@@ -61,7 +69,8 @@ def verify(config: VerifyConfig) -> Verification:
         raise BrittleError("The run does not know where its originals are. Give them with --data.")
     model = _model(config, run, known.recipe)
     with isolated(model, config.device, run.settings.seed) as device:
-        ball, channels = make_ball(run.settings.norm, model.bounds), run.model.input_shape[0]
+        ball = make_ball("linf" if is_change else run.settings.norm, model.bounds)
+        channels = run.model.input_shape[0]
         preprocessing = model.preprocessing.model_copy(update={"channels": channels})
         checker = Checker(run, ball, preprocessing, _scorer(model, run, device))
         if config.candidates is None:
@@ -91,4 +100,7 @@ def _scorer(model: Judge, run: Run, device: torch.device) -> Scorer:
     examined = model.examine(trial)
     if examined.logits.shape[1] != len(run.model.classes):
         raise BrittleError(f"{model.name} has other classes than the run's model. Use that one.")
+    if run.settings.through:
+        steps = partial(Upload.parse(run.settings.through), bounds=model.bounds)
+        return examined.scorer.behind(steps, examined.scorer.shape)
     return examined.scorer

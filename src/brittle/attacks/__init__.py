@@ -1,18 +1,21 @@
 """The attacks, one file per family. Each is a frozen dataclass of its settings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from brittle import plugins
 from brittle.attacks.apgd import APGD
 from brittle.attacks.auto import Auto
-from brittle.attacks.base import Attack, MinimalAttack
+from brittle.attacks.base import Attack, Automatic, MinimalAttack
 from brittle.attacks.deepfool import DeepFool
+from brittle.attacks.everyday import PoseSearch, Scan
 from brittle.attacks.fmn import FMN
 from brittle.attacks.gradient import BIM, FGSM, MIFGSM, PGD, NormalizedGradient, RawGradient
 from brittle.attacks.noise import Noise
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.sigma_zero import SigmaZero
 from brittle.attacks.square import Square
+from brittle.attacks.surviving import Surviving
 from brittle.attacks.transfer import Transfer
 from brittle.errors import BrittleError, unknown
 from brittle.goals import margin
@@ -53,20 +56,23 @@ _RANDOM_TRIES = 100
 
 def resolve_attacks(spec: AttackSpec, threat: Threat, effort: str, targeted: bool) -> list[Attack]:
     """Attack objects for names such as "pgd" or "pgd:steps=40:restarts=5", fit for the threat."""
-    auto: Attack = Auto(effort)
-    if not auto.suits(threat):  # of a threat that is no ball, nothing is known but how to draw
-        auto = Noise(_RANDOM_TRIES)
+    forms = (form(effort) for form in (Surviving, Auto, Scan, PoseSearch))
+    # Of any other threat, nothing is known but how to draw.
+    auto = next((form for form in forms if form.suits(threat)), Noise(_RANDOM_TRIES))
     given = spec.split(",") if isinstance(spec, str) else spec
     attacks: list[Attack] = []
     for item in given if isinstance(given, Sequence) else [given]:
         attack = _parse(item.strip(), auto) if isinstance(item, str) else item
+        if type(attack) is Auto and isinstance(auto, Automatic):
+            attack = replace(auto, effort=attack.effort)
         if not isinstance(attack, Attack):
             raise BrittleError(
                 f"{attack!r} is not an attack. Give a name, an object from brittle.attacks, "
                 "or an instance of your own brittle.BaseAttack."
             )
         if not attack.suits(threat):
-            able = ", ".join(name for name, family in BY_NAME.items() if family().suits(threat))
+            suited = (name for name, family in BY_NAME.items() if family().suits(threat))
+            able = ", ".join(dict.fromkeys([Auto.name, *suited]))
             raise BrittleError(
                 f"{attack.label} does not work in {threat.wording().title}, only in "
                 f"{', '.join(attack.norms)}. For {threat.name}, use one of: {able}."

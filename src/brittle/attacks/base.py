@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
@@ -14,6 +15,8 @@ from brittle.budgets import NORMS
 from brittle.errors import BrittleError, unknown
 from brittle.goals import margin
 from brittle.threats import Ball, Threat
+
+_EFFORTS = ("quick", "standard", "thorough")
 
 
 class Attack(ABC):
@@ -90,6 +93,22 @@ class MinimalAttack(Attack):
             self.minimise(oracle, unsolved)
         nearest = oracle.threat.project(rows.origin, oracle.best.x[rows.image], rows.eps)
         return oracle.outcome(rows, Search(rows, rows.slots(), nearest))
+
+
+@dataclass(frozen=True)
+class Automatic(MinimalAttack):
+    """What `auto` stands for. Which one that is depends on the threat."""
+
+    name = "auto"
+    effort: str = "standard"
+
+    def __post_init__(self) -> None:
+        if self.effort not in _EFFORTS:
+            raise unknown("effort", self.effort, _EFFORTS)
+
+    @property
+    def label(self) -> str:
+        return self.name if self.effort == "standard" else f"{self.name} ({self.effort})"
 
 
 def best_of(

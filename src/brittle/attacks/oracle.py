@@ -1,5 +1,6 @@
 """The attacks' only route to the model. It keeps each image's best example."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
@@ -69,6 +70,14 @@ class Answer(NamedTuple):
     gradient: Tensor
 
 
+class Tried(NamedTuple):
+    """What chance has done to every image at one strength."""
+
+    eps: float
+    lead: Tensor
+    success: Tensor
+
+
 class Best:
     """Each image's closest successful example so far."""
 
@@ -104,13 +113,15 @@ class Oracle(Generic[ThreatT]):
         stops_early: bool = True,
         cushion: float = 0.0,
         coarse: Guide | None = None,
+        budgets: Sequence[float] | None = None,
     ) -> None:
         """`clean` holds the images' logits and, if it was taken, their log-odds gradient.
 
         Without `stops_early` no row ever counts as broken, so attacks take every step.
         `cushion` adds to the lead that a success needs. `coarse` is the same model in a lower
-        precision, for gradients.
+        precision, for gradients. `budgets` are the run's, for a search that serves them all.
         """
+        self.budgets, self.tried = budgets, list[Tried]()
         self.guide, self.threat, self.images = guide, threat, images
         self.stops_early, self.cushion, self.coarse = stops_early, cushion, coarse
         unchanged = threat.unchanged(images.origin)

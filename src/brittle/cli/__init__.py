@@ -17,7 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for name in ("demo", "train", "evaluate", "attack", "patch", "report", "verify", "compare"):
+_NAMES = ("demo", "check", "train", "evaluate", "attack", "patch", "report", "verify", "compare")
+for name in _NAMES:
     app.command()(getattr(commands, name))
 
 

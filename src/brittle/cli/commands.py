@@ -19,7 +19,7 @@ from brittle.plugins import is_in_file
 def demo(
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")] = Path("demo-run"),
 ) -> None:
-    """Train a small model on digits, attack it, and write a report."""
+    """Train a small model on digits, check it, and write a report."""
     with long_job():
         from brittle.api.demo import run_demo
 
@@ -39,12 +39,25 @@ def train(**options: Any) -> None:
     show(f"Model: {options['out']}")
 
 
+@with_flags_of(config.CheckConfig)
+def check(**options: Any) -> None:
+    """Is a model fit to ship? Try everyday changes and real attackers, and write one page."""
+    if options["time"] is not None:
+        parse_duration(options["time"])
+    with long_job():
+        checked = brittle.check(**options, progress=True)
+    show_result(checked)
+    conclude(checked.verdicts)
+
+
 @with_flags_of(config.Config)
 def evaluate(**options: Any) -> None:
     """Attack a model on a data set, and write a run folder with a report."""
     norm = parse_norm(options["norm"])  # what can be refused without torch is refused at once
     budgets = options["eps"] and parse_budgets(options["eps"])
-    is_in_usual_unit = not (options["bounds"] or options["threat"] or is_in_file(options["model"]))
+    is_in_usual_unit = not (
+        options["bounds"] or options["threat"] or options["change"] or is_in_file(options["model"])
+    )
     if budgets and is_in_usual_unit and options["attack"].lower() != "gradient":
         check_budgets(budgets, norm, (0.0, 1.0))
     if options["time"] is not None:
@@ -76,7 +89,9 @@ def patch(**options: Any) -> None:
     show(f"Patch: {result.folder / 'patch.png'}")
 
 
-def report(run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")]) -> None:
+def report(
+    run: Annotated[Path, Argument(metavar="RUN", help="The folder of a run or a check.")],
+) -> None:
     """Write a run's report, plots and CSV again, from the run folder alone."""
     result = brittle.load(run)
     result.report()
@@ -125,12 +140,10 @@ def compare(
     ] = None,
     accept: Annotated[list[str] | None, Option(metavar="FINDING", help=config.ACCEPT)] = None,
 ) -> None:
-    """Put runs side by side, with the paired difference on the same images."""
-    from brittle.report import terminal
-
+    """Put runs or checks side by side, with the paired difference on the same images."""
     compared = brittle.compare(
         *runs, eps=eps, no_regression=no_regression, tolerance=tolerance, accept=accept
     )
-    show(terminal.comparison(compared))
-    show(f"Report: {compared.report(out)}" if out else "Add --out DIR for a page with the curves.")
+    show(compared)
+    show(f"Report: {compared.report(out)}" if out else "Add --out DIR for a page.")
     conclude(compared.verdicts)

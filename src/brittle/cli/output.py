@@ -14,6 +14,7 @@ from brittle.names import printable
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from brittle.api.checked import Checked
     from brittle.api.result import Result
     from brittle.runs.schema import Verdict
 
@@ -37,11 +38,10 @@ def fail(message: str) -> None:
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
-def show_result(result: "Result") -> None:
-    from brittle.report import terminal
+def show_result(result: "Result | Checked") -> None:
     from brittle.runs.store import REPORT
 
-    show(terminal.summary(result.run))
+    show(result)
     show(f"Report: {result.folder / REPORT}")
 
 

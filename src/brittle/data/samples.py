@@ -116,6 +116,16 @@ class Samples:
         sample = replace(self.take(sorted(chosen)), ranking=self.take(chosen).keys)
         return sample.noting(f"A sample of {limit:,} of the {len(self):,} images was used.")
 
+    def first_drawn(self, count: int | None) -> "Samples":
+        """As `limited(count, 0)` on the whole data, also if these are a sample of it already."""
+        if count is None or count >= len(self):
+            return self
+        chosen = self.fair_order()[:count]
+        notes = [note for note in self.notes if not note.startswith("A sample of")]
+        note = f"A sample of {count:,} of the images was used."
+        ranking = self.take(chosen).keys
+        return replace(self.take(sorted(chosen)), ranking=ranking, notes=[*notes, note])
+
     def fair_order(self) -> list[int]:
         """Every position, so that the first N are those of `limited(N, 0)` on the whole data."""
         if self.ranking is None:

@@ -24,7 +24,11 @@ _LEAD_LEFT = 0.5
 def add_noise_control(job: Job, run: Run) -> None:
     """A report always gets the curve. A finding does not depend on there being a report."""
     attacked = [point.correct for point in run.curve if point.eps > 0]
-    if not attacked or any(isinstance(attack, Noise) for attack in job.attacks):
+    if (
+        not attacked
+        or run.settings.change
+        or any(isinstance(attack, Noise) for attack in job.attacks)
+    ):
         return
     right = sum(image.is_right for image in run.images)
     is_suspect = mean(attacked) > 0.4 * right
@@ -56,7 +60,7 @@ def add_noise_control(job: Job, run: Run) -> None:
 
 def add_control(job: Job, run: Run, attack: Attack, label: str, positions: Sequence[int]) -> Tally:
     """Make `attack` on the images at `positions` the run's control."""
-    budgets = thinned([point.eps for point in run.curve])
+    budgets = sorted({0.0, *thinned([point.eps for point in run.curve])})
     images = {i: run.images[i].model_copy(update={"outcomes": []}) for i in positions}
 
     is_plain = not job.config.pointwise and job.config.target is None

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from brittle.engine.job import Job
+from brittle.engine.normalisation import about_normalisation
 from brittle.errors import listing
+from brittle.models.honesty import about_honesty
 from brittle.names import match_key
 from brittle.runs.curves import Tally
 from brittle.runs.schema import Finding, ImageRecord, Run
@@ -17,17 +20,33 @@ _NO_ANSWER = {
 }  # fmt: skip
 
 
+def first_checked(job: Job) -> Job:
+    """With the findings that are worth hearing of now, not after hours."""
+    if job.is_checked:
+        return job
+    relies_on_scores = isinstance(job.threat, Ball) and any(map(is_auto, job.settings.attacks))
+    is_tested = relies_on_scores and job.budgets != [0]
+    found = [
+        *(about_honesty(job, job.model.bounds) if is_tested else ()),
+        *about_normalisation(job),
+    ]
+    for finding in found:
+        job.reporter.say(f"Finding: {finding}")
+    return replace(job, findings=[*job.findings, *found], is_checked=True)
+
+
 def add_about_data(job: Job, run: Run) -> None:
     images = run.images[: len(job.samples)]  # once each
     run.findings += [*about_accuracy(job, images), *_about_images(job, images)]
 
 
 def add_about_attacks(job: Job, run: Run) -> None:
+    is_searched = any(map(is_auto, run.settings.attacks))
     if job.cap and job.budgets != [0]:
         run.findings.append(_about_queries(job))
     if isinstance(job.threat, Ball):
         run.findings += _about_attacks(run, job.threat.diameter(job.sample.shape[1]))
-    elif any(point.correct for point in run.curve if point.eps > 0):
+    elif not is_searched and any(point.correct for point in run.curve if point.eps > 0):
         finding = Finding(
             code="weak-attack",
             message=f"Only {listing(attack.label for attack in job.attacks)} searched "

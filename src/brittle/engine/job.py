@@ -18,6 +18,7 @@ from brittle.data.labels import Classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
 from brittle.engine.inputs import Given
+from brittle.engine.memory import Memory
 from brittle.engine.verifier import DRAWS
 from brittle.errors import BrittleError
 from brittle.goals import log_odds
@@ -31,6 +32,8 @@ from brittle.rows import Rowwise
 from brittle.runs.gate import Gates
 from brittle.runs.schema import AttackInfo, Settings
 from brittle.threats import Threat
+from brittle.threats.changes import Change
+from brittle.threats.upload import Upload
 
 # Images are attacked several model batches at a time, so batches stay full as images drop out.
 _BATCHES_AT_ONCE = 4
@@ -89,6 +92,12 @@ class Job(Examined):
     repeats: int | None = None
     # Set for a part of a job, whose own images might not show how the labels match the classes.
     inherited: Given | None = None
+    upload: Upload | None = None  # which the judge and the guides already stand behind
+    is_checked: bool = False  # whether `findings` has those of the first checks
+    # Shared by the rows of a check:
+    known_pixels: Memory | None = None
+    known_logits: Memory | None = None  # of unchanged images
+    shows_weakest: bool = False  # in its pictures, and not a seeded sample
     adopted: Sequence[Means] = ()  # by the second opinion, once it has been given
 
     def __len__(self) -> int:
@@ -113,6 +122,9 @@ class Job(Examined):
         settled = {
             "norm": self.threat.name,
             "threat": without_paths(self.threat.describe()) if is_own else None,
+            "change": self.threat.name if isinstance(self.threat, Change) else None,
+            "by_chance": self.by_chance,
+            "through": self.upload and str(self.upload),
             "bounds": self.model.bounds,
             "eps": self.budgets,
             "attacks": _described(self.attacks),
@@ -122,6 +134,11 @@ class Job(Examined):
             "reject_class": self.given.reject,
         }
         return Settings.model_validate(vars(self.config) | settled)
+
+    @property
+    def by_chance(self) -> list[float]:
+        """In a pointwise run, chance is all there is."""
+        return [] if self.config.pointwise else self.threat.by_chance(self.budgets)
 
     @property
     def cap(self) -> int | None:
@@ -163,7 +180,13 @@ class Job(Examined):
 
     def pixels(self, positions: Sequence[int]) -> Tensor:
         """Flat, on the model's device."""
-        images = self.images(positions).pixels(self.preprocessing, self.model.bounds)
+        samples = self.images(positions)
+
+        def read(places: Sequence[int]) -> Tensor:
+            return samples.take(places).pixels(self.preprocessing, self.model.bounds)
+
+        known = self.known_pixels
+        images = known.recall(samples.keys, read) if known else read(range(len(samples)))
         if images.shape[1:] != self.scorer.shape:
             raise BrittleError(f"The images in {self.samples.name} differ in shape. Give --size.")
         return images.to(self.scorer.device).flatten(1)
@@ -171,7 +194,11 @@ class Job(Examined):
     def clean(self, positions: Sequence[int], *, gradient: bool = False) -> Clean:
         x = self.pixels(positions)
         given = self.given[torch.tensor(positions) % len(self.samples)]
-        logits, slope = self._opening(x, given, gradient)
+        if self.known_logits and not gradient:
+            keys, slope = self.images(positions).keys, None
+            logits = self.known_logits.recall(keys, lambda i: self._opening(x[i], given, False)[0])
+        else:
+            logits, slope = self._opening(x, given, gradient)
         rows = Rows.of(x, given.goal(logits), self.config.seed)
         if self.repeats:
             for row, position in enumerate(positions):
@@ -182,7 +209,14 @@ class Job(Examined):
         if self.sources:
             return self.transfer_oracle(clean)
         known = clean.logits, clean.gradient
-        return Oracle(self.guide, self.threat, clean.rows, clean=known, coarse=self.coarse)
+        return Oracle(
+            self.guide,
+            self.threat,
+            clean.rows,
+            clean=known,
+            coarse=self.coarse,
+            budgets=self.budgets,
+        )
 
     def transfer_oracle(self, clean: Clean) -> Oracle[Any]:
         """Examples that only just fool one model seldom fool another."""

@@ -6,13 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from brittle.attacks import (
-    Auto,
-    MinimalAttack,
-    require_guidance,
-    resolve_attacks,
-)
+from brittle.attacks import Attack, Auto, MinimalAttack, require_guidance, resolve_attacks
+from brittle.attacks.surviving import Surviving
 from brittle.budgets import doubling_budgets, parse_budgets
 from brittle.config import USUAL_QUERIES, Config
 from brittle.data.labels import Classes
@@ -20,18 +17,46 @@ from brittle.data.samples import Samples
 from brittle.data.sources import open_data
 from brittle.durations import parse_duration
 from brittle.engine import inputs, transfer
+from brittle.engine.findings import first_checked
 from brittle.engine.job import Job
 from brittle.engine.queries import opening as queries
 from brittle.engine.queries.job import QueryJob
 from brittle.engine.queries.ledger import Ledger, parse_cap
 from brittle.engine.threat import open_threat, try_threat
+from brittle.engine.upload import behind_upload
 from brittle.errors import BrittleError
-from brittle.models.guide import Committee
+from brittle.models.guide import Committee, Guide
 from brittle.models.isolation import isolated
 from brittle.models.loaders import open_judge
 from brittle.progress import Reporter
 from brittle.runs.gate import Gates
-from brittle.threats import Ball
+from brittle.threats import Ball, Threat
+from brittle.threats.changes import Change
+from brittle.threats.upload import Upload
+
+_ABOUT_GUIDES = ("masked-gradients", "gradient-error", "no-guide")
+
+
+class _Asked(NamedTuple):
+    """What can be read off a config without the model or the data."""
+
+    began: float
+    deadline: float
+    gates: Gates
+    threat: Threat
+    upload: Upload | None
+    attacks: list[Attack]
+    budgets: list[float] | None
+
+    @classmethod
+    def of(cls, config: Config) -> "_Asked":
+        began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
+        seconds = math.inf if config.time is None else parse_duration(config.time)
+        threat, upload = open_threat(config), config.through and Upload.parse(config.through)
+        attacks = resolve_attacks(config.attack, threat, config.effort, config.target is not None)
+        asked = [] if config.eps is None else parse_budgets(config.eps)
+        budgets = sorted({*asked, *(wanted.eps for wanted in gates.requirements)}) or None
+        return cls(began, began + seconds, gates, threat, upload or None, attacks, budgets)
 
 
 @contextmanager
@@ -42,23 +67,17 @@ def open_job(
 
     With `may_ask`, a model that has no gradient is attacked by queries, under a cap.
     """
-    began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
-    seconds = math.inf if config.time is None else parse_duration(config.time)
-    threat, targeted, cap = (
-        open_threat(config),
-        config.target is not None,
-        parse_cap(config.queries),
-    )
-    attacks = resolve_attacks(config.attack, threat, config.effort, targeted)
-    asked = [] if config.eps is None else parse_budgets(config.eps)
-    budgets = sorted({*asked, *(wanted.eps for wanted in gates.requirements)}) or None
+    asked, cap = _Asked.of(config), parse_cap(config.queries)
+    threat, attacks = asked.threat, asked.attacks
+    needs_guide = not isinstance(threat, Change)
+    may_ask &= needs_guide
 
     are_chosen = isinstance(config.data, Samples)
     samples = config.data if are_chosen else open_data(config.data)
     model = open_judge(config.model, config, for_pictures=samples.reader.holds_pictures)
     sources = transfer.open_sources(config, samples, model)
     if sources and not cap:
-        attacks = transfer.transferable(attacks, threat, targeted)
+        attacks = transfer.transferable(attacks, threat, config.target is not None)
     elif may_ask and not (cap or model.offers_guide):
         cap = USUAL_QUERIES
     if cap:
@@ -76,15 +95,15 @@ def open_job(
         if cap:
             reporter.say(queries.cap_line(cap, len(samples)))
             trial = queries.paid_from(ledger, trial)
-        examined = model.examine(trial)
+        examined = model.examine(trial if needs_guide else replace(trial, needs_guide=False))
         examined.scorer.meter.till = None
         classes = Classes(examined.logits.shape[1], examined.class_names)
         guides = [source.matched(examined, classes) for source in sources] or [examined.guide]
         job = Job(
             **vars(examined),
             config=config,
-            began=began,
-            deadline=began + seconds,
+            began=asked.began,
+            deadline=asked.deadline,
             reporter=reporter,
             folder=folder,
             model=model,
@@ -93,15 +112,42 @@ def open_job(
             samples=samples,
             threat=threat.within(model.bounds, examined.scorer.shape),
             attacks=attacks,
-            budgets=budgets,
-            gates=gates,
+            budgets=asked.budgets,
+            gates=asked.gates,
             sources=[source.model for source in sources],
             crafting_guide=Committee.of(guides),
         )
         if may_ask and not cap and _has_to_be_asked(job):
             reporter.say(queries.cap_line(cap := ledger.cap, len(samples)))
             ledger.charge_evenly(examined.scorer.meter.forwards)
+        if asked.upload:  # the first checks are about the model itself
+            job = behind_upload(job if cap else first_checked(job), asked.upload)
         yield _settled(queries.under_cap(job, ledger) if cap else job)
+
+
+def reopened(job: Job, config: Config, folder: Path, reporter: Reporter) -> Job:
+    """Another job on the same model, with no new preflight. `config.data` are its images."""
+    asked, meter = _Asked.of(config), job.scorer.meter
+    meter.forwards, meter.backwards, meter.model_seconds = 0, 0, 0.0
+    place = {key: position for position, key in enumerate(job.samples.keys)}
+    job = replace(
+        job.only([place[key] for key in config.data.keys]),
+        config=config,
+        began=asked.began,
+        deadline=asked.deadline,
+        reporter=reporter,
+        folder=folder,
+        samples=config.data,
+        threat=asked.threat.within(job.model.bounds, job.scorer.shape),
+        attacks=asked.attacks,
+        budgets=asked.budgets,
+        gates=asked.gates,
+    )
+    if isinstance(job.threat, Change) or job.budgets == [0]:
+        judge = Guide.asking(job.scorer)
+        findings = [finding for finding in job.findings if finding.code not in _ABOUT_GUIDES]
+        job = replace(job, guide=judge, own_guide=judge, crafting_guide=judge, findings=findings)
+    return _settled(behind_upload(job, asked.upload) if asked.upload else job)
 
 
 def _has_to_be_asked(job: Job) -> bool:
@@ -109,7 +155,8 @@ def _has_to_be_asked(job: Job) -> bool:
     guide, config = job.crafting_guide, job.config
     if job.sources or guide.sees_inside:
         return False
-    is_plain_auto = all(type(attack) is Auto for attack in job.attacks) and not config.pointwise
+    are_auto = all(type(attack) in (Auto, Surviving) for attack in job.attacks)
+    is_plain_auto = are_auto and not config.pointwise
     return not guide.has_gradient or (is_plain_auto and job.threat.name in ("linf", "l2"))
 
 
@@ -123,6 +170,8 @@ def _settled(job: Job) -> Job:
 
 def _require_workable(job: Job) -> None:
     require_guidance(job.attacks, job.crafting_guide)
+    if isinstance(job.threat, Change) and (reason := job.threat.obstacle()):
+        raise BrittleError(f"{reason} Choose another change than {job.threat.name}.")
     settings = job.settings  # a label or a target that does not fit is refused here
     if job.budgets and settings.eps_is_budget:
         job.threat.check(job.budgets)
@@ -132,7 +181,9 @@ def _require_workable(job: Job) -> None:
 
 def _suitable_budgets(job: Job) -> list[float]:
     """Around the distance at which a seeded sample would break if the model were linear."""
-    if not isinstance(threat := job.threat, Ball):
+    if isinstance(threat := job.threat, Change):
+        return threat.budgets_to_show([])
+    if not isinstance(threat, Ball):
         raise BrittleError(f"There are no usual budgets for {threat.name}. Give --eps.")
     if job.cap:
         raise BrittleError("Without a gradient, only auto finds budgets of its own. Give --eps.")

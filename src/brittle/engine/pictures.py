@@ -1,11 +1,12 @@
 """The report's pictures: a seeded few images, attacked at every budget."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from brittle.attacks import Attack, MinimalAttack
+from brittle.attacks import Attack, MinimalAttack, Noise
 from brittle.attacks.auto.audit import Means
 from brittle.attacks.oracle import Best
 from brittle.engine.audit import sweep_by
@@ -13,8 +14,8 @@ from brittle.engine.job import Clean, Job
 from brittle.engine.sweep import Sweep
 from brittle.engine.verifier import Judgement, verify
 from brittle.models.scorer import Batches
-from brittle.runs.curves import Tally, at_most
-from brittle.runs.schema import Picture, Run
+from brittle.runs.curves import Tally, at_most, telling_budget
+from brittle.runs.schema import Example, Picture, Run
 from brittle.runs.store import Pixels, Shown, write_gallery
 from brittle.threats import Ball
 
@@ -29,12 +30,16 @@ def thinned(budgets: Sequence[float]) -> list[float]:
 
 
 def budgets_shown(run: Run) -> list[float]:
-    halfway = Tally.of(run).halfway() or run.curve[0].eps
-    return sorted({*thinned([point.eps for point in run.curve]), halfway})
+    usual = run.settings.by_chance or [point.eps for point in run.curve]
+    telling, first = telling_budget(run), run.curve[0].eps
+    others = (eps for eps in [first, *thinned(usual)] if not math.isclose(eps, telling))
+    return sorted({*others, telling})
 
 
 def add_pictures(job: Job, run: Run) -> None:
     tally, order = Tally.of(run), job.samples.across_classes(len(job.samples), job.config.seed)
+    if job.shows_weakest:
+        order.sort(key=lambda position: tally.lost_at(run.images[position]))
     positions = [i for i in order if run.images[i].is_eligible][: how_many(job)]
     budgets = budgets_shown(run)
     at_once = Batches(job.threat.images_at_once or max(1, len(positions)))
@@ -59,13 +64,32 @@ def _pictures(
     origin, shown = clean.rows.origin, []
     broken_from = origin.new_tensor([tally.distance(tally.images[i]) for i in positions])
     scales = job.budgets is None and isinstance(job.threat, Ball)
-    tries = (_scaled if scales else _afresh)(job, attacks, clean, broken_from, budgets)
+    if job.threat.has_few_parameters:
+        tries = _on_record(job, [tally.closest(tally.images[i]) for i in positions], clean, budgets)
+    else:
+        tries = (_scaled if scales else _afresh)(job, attacks, clean, broken_from, budgets)
     for eps, (x, judged) in zip(budgets, tries, strict=True):
         attacked = torch.where(judged.valid[:, None], job.threat.render(origin, x), origin)
         for row, position in enumerate(positions):
             picture = _picture(position, eps, judged[row : row + 1])
             shown.append(Shown(picture, viewable(job, origin[row]), viewable(job, attacked[row])))
     return shown
+
+
+def _on_record(
+    job: Job, examples: list[Example | None], clean: Clean, budgets: list[float]
+) -> Iterator[tuple[Tensor, Judgement]]:
+    """What chance does at each strength, or where that holds, what the search has found."""
+    sweep = Sweep(job, Noise(), clean)
+    for eps in budgets:
+        x, judged = sweep.afresh(eps)
+        for row, example in enumerate(() if job.config.pointwise else examples):
+            if example and example.distance <= at_most(eps) and not judged.success[row]:
+                one = slice(row, row + 1)
+                x[one] = x.new_tensor(example.parameters)
+                rows = clean.rows[one].at(eps)
+                judged[rows.image] = verify(job.scorer, job.threat, rows, x[one])
+        yield x, judged
 
 
 def _afresh(

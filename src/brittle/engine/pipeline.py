@@ -13,21 +13,19 @@ from brittle.engine.estimate import Estimate
 from brittle.engine.examples import gather_examples
 from brittle.engine.job import Clean, Job
 from brittle.engine.journal import Journal, Part
-from brittle.engine.normalisation import about_normalisation
 from brittle.engine.pace import Clock, Pace, plan_shares
 from brittle.engine.queries.stages import for_queries
 from brittle.engine.replay import identity
 from brittle.engine.stages import Stages
-from brittle.models.honesty import about_honesty
+from brittle.invocation import Call
 from brittle.models.scorer import Batches
 from brittle.randomness import private_state
 from brittle.runs.curves import Tally
-from brittle.runs.schema import Finding, ImageRecord, Run, Stopped
+from brittle.runs.schema import ImageRecord, Run, Stopped
 from brittle.runs.store import RESULT, read_run, write_run
-from brittle.runs.trust import is_auto
 
 
-def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
+def run_job(job: Job, stages: Stages, command: Call, workers: int = 1) -> Run:
     """`workers` is how many processes may come to share the work. None is waited for."""
     stages = for_queries(stages) if job.cap else stages
     journal, shares = Journal(job.folder), plan_shares(job, workers)
@@ -37,7 +35,7 @@ def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
     if journal.is_finished():
         job.reporter.say(f"{job.folder} already holds this run, finished.")
     else:
-        job = replace(job, findings=[*job.findings, *_first_checks(job)])
+        job = findings.first_checked(job)
     setup = records.cost_so_far(job)
     for redone in _attack_all(job, stages, journal, shares, workers):
         setup = {key: value + redone.cost[key] for key, value in setup.items()}
@@ -46,7 +44,7 @@ def run_job(job: Job, stages: Stages, command: str, workers: int = 1) -> Run:
         stored = _summed_up_already(job, parts)
         run = job.gates.applied(stored or _sum_up(job, stages, journal, parts, setup))
         if run != stored:  # a finished run may be asked for other verdicts
-            run.provenance.command = command
+            run.provenance.command, run.provenance.subject = command
             write_run(job.folder, run)
     return run
 
@@ -62,16 +60,6 @@ def _summed_up_already(job: Job, parts: list[Part]) -> Run | None:
     stored = read_run(job.folder)
     is_behind = stored.stopped and len(stored.images) != sum(len(part.images) for part in parts)
     return None if is_behind else stored
-
-
-def _first_checks(job: Job) -> list[Finding]:
-    """These are worth hearing of now, not after hours."""
-    relies_on_scores = job.budgets != [0] and any(map(is_auto, job.settings.attacks))
-    found = list(about_honesty(job, job.model.bounds)) if relies_on_scores else []
-    found += about_normalisation(job)
-    for finding in found:
-        job.reporter.say(f"Finding: {finding}")
-    return found
 
 
 def _attack_all(

@@ -19,38 +19,47 @@ from brittle.files import write_whole
 from brittle.names import file_name
 from brittle.runs.curves import Tally, at_most
 from brittle.runs.schema import ImageRecord, SavedFile
-from brittle.threats import Ball
+from brittle.threats import Ball, Linf
+from brittle.threats.changes import Change
 
 
 def require_savable(job: Job) -> None:
     shape = job.scorer.shape
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise BrittleError(f"Inputs of shape {list(shape)} cannot be saved as PNG files.")
-    if not isinstance(job.threat, Ball):
-        raise BrittleError("--save-images needs a norm. For this threat, use --keep-examples.")
+    if not isinstance(job.threat, Ball | Change):
+        raise BrittleError("--save-images needs a norm or a change. Here, use --keep-examples.")
 
 
 def save_examples(
     job: Job, clean: Clean, positions: Sequence[int], images: list[ImageRecord], closest: Tensor
 ) -> None:
     """Give each broken image a file within the smallest budget that it was broken at."""
-    rows, x = _in_eight_bits(job, clean, images, closest)
+    tally, ball = Tally(images, job.settings), job.threat
+    if isinstance(ball, Ball):
+        rows, x = _in_eight_bits(job, clean, images, closest)
+    else:  # the file is the changed image, whose size in any norm is beside the point
+        is_broken = [tally.closest(image) is not None for image in images]
+        rows = clean.rows[torch.tensor(is_broken)].at(torch.inf)
+        ball, x = Linf().within(job.model.bounds), ball.render(rows.origin, closest[rows.image])
     if not len(rows):
         return
     encoded = [_png(job, pixels) for pixels in x]
     decoded = torch.stack([to_levels(decode(io.BytesIO(content))) for content in encoded])
     if clean.purse:
         clean.purse.pay(rows.image, draws_for_a_verdict(job.scorer))
-    judged = verify(job.scorer, job.threat, rows, job.threat.from_levels(decoded).flatten(1).to(x))
+    judged = verify(job.scorer, ball, rows, ball.from_levels(decoded).flatten(1).to(x))
     for row in judged.success.nonzero()[:, 0].tolist():
         image = int(rows.image[row])
         name = _relative_path(job, positions[image], images[image])
         original = _write_original(job, f"originals/{name}", rows.origin[row])
         write_whole(job.folder / "images" / name, encoded[row])
+        change = None if ball is job.threat else tally.closest(images[image])
         images[image].file = SavedFile(
             path=f"images/{name}",
             original=original,
-            distance=float(judged.distance[row]),
+            distance=change.distance if change else float(judged.distance[row]),
+            parameters=change.parameters if change else None,
             predicted=int(judged.predicted[row]),
             confidence=float(judged.confidence[row]),
         )

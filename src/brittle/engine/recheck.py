@@ -21,8 +21,9 @@ from brittle.goals import Goal
 from brittle.models.scorer import Scorer
 from brittle.names import printable
 from brittle.runs.curves import at_most
-from brittle.runs.schema import ImageRecord, Run
+from brittle.runs.schema import ImageRecord, Run, SavedFile
 from brittle.threats import Ball, make_ball
+from brittle.threats.changes import make_change
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,23 @@ class Checker:
         judged = verify(model, threat, Rows.of(origin, goal, 0, torch.inf), x)
         distances = {norm: float(make_ball(norm).size(x - origin)) for norm in NORMS}
         problem = None
-        if not threat.contains(origin, x, x.new_tensor([eps])):
+        if (change := self.run.settings.change) and record.file:
+            problem = self._unlike_change(change, record.file, origin, x)
+        elif not threat.contains(origin, x, x.new_tensor([eps])):
             problem = "is outside the budget"
-        elif not judged.success:
+        if not problem and not judged.success:
             problem = "does not fool the model" if target is None else "does not reach the target"
         return FileCheck(name, problem, self.run.model.classes[int(judged.predicted)], distances)
+
+    def _unlike_change(self, name: str, file: SavedFile, origin: Tensor, x: Tensor) -> str | None:
+        change = make_change(name).within(self.run.settings.bounds, self.scorer.shape)
+        parameters = x.new_tensor([file.parameters])
+        # Another device or library may round a pixel the other way.
+        is_same = (change.render(origin, parameters) - x).abs().max() < 1.5 * change.span / 255
+        is_mild = change.measure(origin, parameters) <= change.allowance(
+            x.new_tensor(file.distance)
+        )
+        return None if is_same and is_mild else f"is not the original under this {change.title}"
 
     def _preprocess(self, x: Tensor) -> Tensor:
         """Whole 8-bit pictures, through the real resize and crop."""

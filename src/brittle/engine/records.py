@@ -95,6 +95,7 @@ def of_run(job: Job, kind: Kind, images: list[ImageRecord]) -> Run:
         ),
         provenance=_provenance(job),
         series=[Tally(images, settings, i).series(budgets) for i in range(len(job.attacks))],
+        control=tally.by_chance() if job.by_chance else None,
         repeats=job.repeats or 1,
         images=images,
     )

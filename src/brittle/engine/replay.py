@@ -124,6 +124,7 @@ def one_at_a_time(job: Job) -> Job:
     alone: dict[str, Any] = {"batches": Batches(1), "jitter": 0.0}
     return replace(
         job,
+        known_logits=None,
         scorer=replace(job.scorer, **alone),
         guide=replace(job.guide, **alone),
         own_guide=replace(job.own_guide, **alone),

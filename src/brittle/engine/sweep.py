@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from brittle.attacks import Attack, MinimalAttack
-from brittle.attacks.oracle import Best, Oracle, Rows
+from brittle.attacks import Attack, MinimalAttack, Noise
+from brittle.attacks.oracle import Best, Oracle, Rows, Tried
 from brittle.engine.job import Clean, Job
 from brittle.engine.verifier import Judgement, verify
 from brittle.errors import BrittleError
@@ -20,8 +20,9 @@ from brittle.runs.schema import Example, Outcome
 class Verified(Best):
     """Each image's closest example of one kind that the verifier has passed."""
 
-    def __init__(self, unchanged: Tensor) -> None:
+    def __init__(self, unchanged: Tensor, keeps_parameters: bool = False) -> None:
         super().__init__(unchanged)
+        self._keeps_parameters = keeps_parameters
         self.predicted = torch.zeros_like(self.distance, dtype=torch.long)
         self.confidence = torch.zeros_like(self.distance)
 
@@ -32,9 +33,10 @@ class Verified(Best):
 
     def examples(self) -> list[Example | None]:
         columns = (self.distance.tolist(), self.predicted.tolist(), self.confidence.tolist())
+        points = self.x.tolist() if self._keeps_parameters else [None] * len(self.x)
         return [
-            Example(distance=d, predicted=p, confidence=c) if d < torch.inf else None
-            for d, p, c in zip(*columns, strict=True)
+            Example(distance=d, predicted=p, confidence=c, parameters=x) if d < torch.inf else None
+            for d, p, c, x in zip(*columns, points, strict=True)
         ]
 
 
@@ -46,11 +48,12 @@ class Sweep:
         """`clean` holds the images to attack, numbered from 0."""
         self.job, self.attack, self.clean = job, attack, clean
         self.unchanged = job.threat.unchanged(clean.rows.origin)
-        self.best = Verified(self.unchanged)
+        self.best = Verified(self.unchanged, job.threat.has_few_parameters)
         self.errors = None if clean.rows.goal.target is None else Verified(self.unchanged)
         self.undecided_from = torch.full_like(clean.rows.eps, torch.inf)
         self.furthest = torch.full_like(clean.rows.eps, -torch.inf)  # each image's best lead
         self.columns: list[Judgement] = []
+        self.by_chance: list[Judgement] = []
         self._unconfirmed = torch.zeros_like(clean.rows.eps, dtype=torch.bool)
         self._invalid = self._unconfirmed.clone()
         self._oracle = job.oracle(clean)
@@ -58,6 +61,8 @@ class Sweep:
 
     def over(self, budgets: Sequence[float] | None) -> "Sweep":
         """Without budgets, look for each image's smallest change."""
+        if self.attack is self.job.attacks[0]:
+            self._leave_to_chance()
         if budgets is None:
             self._attempt(self.attack, self.clean.rows, limit=torch.inf)
         elif self.job.config.pointwise or not self.attack.bounded:
@@ -65,6 +70,12 @@ class Sweep:
         else:
             self._worst_case(budgets)
         return self
+
+    def _leave_to_chance(self) -> None:
+        for eps in self.job.by_chance:
+            _, judged = self._attempt(Noise(), self.clean.rows.at(eps))
+            self.by_chance.append(judged)
+            self._oracle.tried.append(Tried(eps, judged.lead, judged.success))
 
     def _worst_case(self, budgets: Sequence[float]) -> None:
         attack, everyone = self.attack, self.clean.rows
@@ -118,10 +129,13 @@ class Sweep:
         ]
         if self.columns:
             sizes = torch.stack([c.distance.nan_to_num(0, 0) for c in self.columns], 1).tolist()
-            classes = torch.stack([c.predicted.where(c.answered, -1) for c in self.columns], 1)
-            for outcome, answers, reached in zip(outcomes, classes.tolist(), sizes, strict=True):
-                outcome.classes = [index if index >= 0 else None for index in answers]
-                outcome.sizes = reached
+            for outcome, classes, reached in zip(
+                outcomes, _classes(self.columns), sizes, strict=True
+            ):
+                outcome.classes, outcome.sizes = classes, reached
+        if self.by_chance:
+            for outcome, classes in zip(outcomes, _classes(self.by_chance), strict=True):
+                outcome.by_chance = classes
         return outcomes
 
     def troubles(self) -> Counter[str]:
@@ -149,7 +163,9 @@ class Sweep:
             oracle.forget(rows.image[refused])
             guide = self.job.own_guide
             extra = cushion * (guide.jitter + 1e-3 * guide.scale)
-            strict = Oracle(guide, self.job.threat, self.clean.rows, cushion=extra)
+            strict = Oracle(
+                guide, self.job.threat, self.clean.rows, cushion=extra, budgets=self.job.budgets
+            )
             again = refused.nonzero()[:, 0]
             retried = self._craft_and_verify(strict, attack, rows[again], limit)
             x[again], judged[again], refused[again] = retried
@@ -180,7 +196,7 @@ class Sweep:
         shape = [len(rows), self.unchanged.shape[1]]
         if not isinstance(x, Tensor) or list(x.shape) != shape:
             raise BrittleError(f"{attack.label} has to return the threat's parameters, {shape}.")
-        judged = self._verify(rows, x)
+        judged = self._verify(rows, x) if limit is None else self._verify_found(oracle, rows, x)
         if self.errors:
             # On the way to the target, the attack may have passed through a third class.
             distance = oracle.errors.distance[rows.image]
@@ -197,3 +213,18 @@ class Sweep:
         if self.errors:
             self.errors.add(rows.image, x, judged, judged.error)
         return judged
+
+    def _verify_found(self, oracle: Oracle[Any], rows: Rows, x: Tensor) -> Judgement:
+        """Where a search has found nothing, the image is unchanged and its verdict known."""
+        if (found := oracle.broken(rows)).all():
+            return self._verify(rows, x)
+        judged = Judgement.of_clean(rows, self.clean.logits[rows.image])[rows.slots()]
+        if found.any():
+            judged[found] = self._verify(rows[found], x[found])
+        return judged
+
+
+def _classes(columns: Sequence[Judgement]) -> list[list[int | None]]:
+    """Each image's class in each column, or None for NaN."""
+    table = torch.stack([column.predicted.where(column.answered, -1) for column in columns], 1)
+    return [[index if index >= 0 else None for index in row] for row in table.tolist()]

@@ -8,12 +8,22 @@ from brittle.config import Config
 from brittle.errors import BrittleError, listing
 from brittle.randomness import image_keys
 from brittle.threats import Threat, Wording, make_ball
+from brittle.threats.changes import make_change
 
 
 def open_threat(config: Config) -> Threat:
     threat = config.threat
+    if config.change is not None:
+        if threat is not None or config.norm.lower() != Config.norm:
+            raise BrittleError("A change takes the place of a norm or a threat. Give only one.")
+        if config.source or config.source_weights:
+            raise BrittleError("An everyday change is not crafted on a model. Leave --source out.")
+        return make_change(config.change)
     if threat is None:
-        return make_ball(config.norm)
+        ball = make_ball(config.norm)
+        if config.through and ball.order == 0:
+            raise BrittleError("--through works in linf, l2 and l1, and with a --change.")
+        return ball.in_eight_bits() if config.through else ball
     if isinstance(threat, str) and plugins.is_in_file(threat):
         threat = plugins.build(threat, Threat, "a brittle.threats.Threat")
     if not isinstance(threat, Threat):

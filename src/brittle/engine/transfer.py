@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from brittle.attacks import Attack, Auto, Transfer, resolve_attacks
+from brittle.attacks import Attack, Transfer, resolve_attacks
+from brittle.attacks.base import Automatic
 from brittle.config import Config, ModelOptions
 from brittle.data.labels import Classes
 from brittle.data.samples import Samples
@@ -27,7 +28,7 @@ from brittle.threats import Threat
 
 def transferable(attacks: Sequence[Attack], threat: Threat, targeted: bool) -> list[Attack]:
     """Examples that only just fool one model seldom fool another, so `auto` gives way."""
-    chosen = [Transfer() if isinstance(attack, Auto) else attack for attack in attacks]
+    chosen = [Transfer() if isinstance(attack, Automatic) else attack for attack in attacks]
     if timid := [attack.label for attack in chosen if attack.stops_at_boundary]:
         raise BrittleError(
             f"{listing(timid)} stops at the source model's boundary, so it does not transfer. "

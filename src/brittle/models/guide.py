@@ -25,6 +25,11 @@ class Guide(Scorer):
     sees_inside = False  # False if its gradient, too, comes only of asking
     activations: frozenset[str] = frozenset()  # the kinds that it can blur
 
+    @staticmethod
+    def asking(judge: Scorer) -> "Guide":
+        """The judge itself, for a search that needs only its answers."""
+        return Guide(**vars(judge.behind(Tensor.detach, judge.shape)))
+
     @property
     def has_only_ramps(self) -> bool:
         """Whether its activations can be seen, and are all like ReLU in never saturating."""

@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,10 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from brittle.errors import BrittleError
 from brittle.files import PathLike, write_whole
 from brittle.report import story
+from brittle.report.fonts import families_for
 from brittle.report.tables import control_name, from_zero
 from brittle.runs.compare import Comparison
-from brittle.runs.curves import Tally
+from brittle.runs.curves import BY_CHANCE, Tally
 from brittle.runs.queries import marks_up_to, telling_budgets
 from brittle.runs.schema import Point, Run
 
@@ -42,9 +43,10 @@ _STYLE: Any = {
     "legend.frameon": False,
     "svg.fonttype": "none",  # the browser then draws any script that it has a font for
     "svg.hashsalt": "brittle",
-    "font.sans-serif": ["DejaVu Sans", "Noto Sans CJK JP", "Arial", "sans-serif"],
+    "font.sans-serif": ["DejaVu Sans", "Arial", "sans-serif"],
 }
 _WIDE, _NARROW = (8.0, 4.3), (4.2, 4.6)
+_LETTERS_ACROSS = {False: 68, True: 30}  # of an axis, by whether the figure is narrow
 
 
 class Drawing(Figure):
@@ -55,8 +57,10 @@ class Drawing(Figure):
 
 
 @contextmanager
-def styled() -> Iterator[None]:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+def styled(texts: Iterable[str] = ()) -> Iterator[None]:
+    """With fonts for these texts of the user's."""
+    families = {"font.family": ["sans-serif", *families_for(texts)[1:]]}
+    with mpl.rc_context(_STYLE | families), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
@@ -84,15 +88,22 @@ def curve_figure(run: Run, narrow: bool = False) -> Figure:
         axes = _axes(narrow, "Reached the target" if targeted else "Accuracy")
         draw = partial(_line, axes, run, story.hit_rate if targeted else story.accuracy)
         if len(run.series) == 1:
-            draw(_points(run), run.series[0].attack, _look(0))
+            draw(_points(run), _main_name(run), _look(0))
         else:
             draw(_points(run), "worst case", _look(0) | {"color": INK})
             for number, info in enumerate(run.settings.attacks):
                 label = info.label + ("" if info.bounded else " (ε is its step size)")
                 draw(_points(run, number), label, _look(number), band=False)
         if run.control:
-            draw(run.control.curve, control_name(run, run.control), _CONTROL, band=False)
+            name = control_name(run, run.control)
+            _line(axes, run, story.control_share, run.control.curve, name, _CONTROL, band=False)
         return _finished(axes, run, [point.eps for point in run.curve], narrow)
+
+
+def _main_name(run: Run) -> str:
+    if not run.settings.change:
+        return run.series[0].attack
+    return BY_CHANCE if run.settings.is_by_chance else "worst case up to ε"
 
 
 def queries_figure(run: Run, narrow: bool = False) -> Figure:
@@ -111,7 +122,7 @@ def queries_figure(run: Run, narrow: bool = False) -> Figure:
 
 
 def comparison_figure(compared: Comparison, narrow: bool = False) -> Figure:
-    with styled():
+    with styled(compared.names):
         axes = _axes(narrow, "Accuracy")
         for number, (name, run) in enumerate(zip(compared.names, compared.runs, strict=True)):
             points = _points(run, up_to=compared.budgets[-1])
@@ -170,9 +181,9 @@ def _finished(axes: Axes, run: Run, budgets: Sequence[float], narrow: bool) -> F
         axes.set_xscale("symlog", linthresh=positive[0], linscale=0.35)
         axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(-0.03 * positive[0 if is_log else -1], positive[-1] * (1.12 if is_log else 1.03))
-    ticks = _spaced(axes, [0, *positive], 4.6 if narrow else 11.5)
-    two_lines = [run.wording.long(eps).replace(" (", "\n").rstrip(")") for eps in ticks]
-    axes.set_xticks(ticks, two_lines)
+    labels = {eps: run.wording.long(eps).replace(" (", "\n").rstrip(")") for eps in [0, *positive]}
+    ticks = _spaced(axes, labels, _LETTERS_ACROSS[narrow])
+    axes.set_xticks(ticks, [labels[eps] for eps in ticks])
     axes.set_xlabel(story.axis_name(run) + (", log scale" if is_log else ""))
     return _with_legend(axes, 2 if narrow else 4)
 
@@ -184,12 +195,14 @@ def _with_legend(axes: Axes, columns: int) -> Figure:
     return figure
 
 
-def _spaced(axes: Axes, ticks: Sequence[float], most: float) -> list[float]:
-    """Those of `ticks` that leave room for each other's labels."""
+def _spaced(axes: Axes, labels: Mapping[float, str], letters_across: int) -> list[float]:
+    """The ticks that leave room for each other's labels; if they are even, every n-th."""
+    ticks = list(labels)
     places = axes.xaxis.get_transform().transform(np.array(ticks, float)).ravel()
+    widest = max(len(line) for label in labels.values() for line in label.splitlines())
     kept, last = [], -math.inf
     for tick, place in zip(ticks, places, strict=True):
-        if place - last >= np.ptp(places) / most:
+        if place - last >= np.ptp(places) * (widest + 1.5) / letters_across:
             kept.append(tick)
             last = place
     return kept

@@ -1,25 +1,29 @@
 """The HTML report: one file, which needs no network."""
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from brittle.report import story, tables
+from brittle.names import counted
+from brittle.report import finder, story, tables, titles
+from brittle.report.answer import answer
+from brittle.report.conclusion import conclusions
 from brittle.report.figures import comparison_figure, curve_figure, encoded, queries_figure
-from brittle.report.pictures import data_url, difference, embedded, visibility
+from brittle.report.gallery import gallery_steps
+from brittle.report.pictures import embedded
 from brittle.runs.compare import Comparison
-from brittle.runs.curves import Tally
-from brittle.runs.schema import ImageRecord, Picture, Run, Verdict
-from brittle.runs.store import PATCH, read_gallery
+from brittle.runs.curves import telling_budget
+from brittle.runs.schema import Run, Verdict
+from brittle.runs.store import PATCH
+from brittle.runs.trust import doubts
 
-_MOST_TILES, _PICTURE_SIDE = 96, 224
-_PICTURE_BYTES = 5_500_000  # for all of them, which keeps the page under 10 MB whatever the run
+# With the portraits, these keep the page under 10 MB whatever the run.
+_PICTURE_BYTES, _FILE_BYTES = 4_000_000, 3_000_000
 _TEMPLATES = Environment(
     loader=PackageLoader("brittle.report"),
     autoescape=True,
@@ -27,124 +31,67 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals.update(story=story, tables=tables, titles=titles, counted=counted, doubts=doubts)
 
 
-@dataclass(frozen=True)
-class Tile:
-    picture: Picture
-    record: ImageRecord
-    original: str
-    attacked: str
-    change: str
-    gain: float
-    psnr: float
-    ssim: float
-
-
-@dataclass(frozen=True)
-class Step:
-    """The gallery at one budget."""
-
-    eps: float
-    tiles: list[Tile]
-
-    @property
-    def changed(self) -> list[Tile]:
-        """Under a cap, an image that has held is shown as it is."""
-        return [tile for tile in self.tiles if tile.picture.distance] or self.tiles
-
-    @property
-    def size(self) -> float:
-        """An attack need not spend its whole budget."""
-        return median(tile.picture.distance for tile in self.changed)
-
-    @property
-    def psnr(self) -> float:
-        return median(tile.psnr for tile in self.changed)
-
-    @property
-    def ssim(self) -> float:
-        return median(tile.ssim for tile in self.changed)
-
-    @property
-    def looks(self) -> str:
-        if self.psnr == math.inf:
-            return "no change"
-        return "hard to see" if self.psnr >= 40 else "faint" if self.psnr >= 30 else "easy to see"
+def render(template: str, **content: Any) -> str:
+    return _TEMPLATES.get_template(template).render(content)
 
 
 def render_run(run: Run, folder: Path) -> str:
     """Each kind of run has a template. The others replace parts of evaluate.html."""
-    tally, steps, patch = Tally.of(run), _steps(run, folder), folder / PATCH
-    half = tally.halfway()
-    focus = run.curve[-1].eps if half is None else half
-    if run.kind == "patch":  # which was made for one size
-        focus = float(run.settings.attacks[0].settings["area"])
+    steps, patch = gallery_steps(run, folder, _PICTURE_BYTES), folder / PATCH
+    focus = telling_budget(run)
     shown = min((s for s in steps if s.eps > 0), key=lambda s: abs(s.eps - focus), default=None)
     right = sum(image.is_right for image in run.images)
-    return _TEMPLATES.get_template(f"{run.kind}.html").render(
+    return render(
+        f"{run.kind}.html",
         run=run,
-        story=story,
-        tables=tables,
+        answer=answer(run),
         clean=story.Share(right, len(run.images), run.repeats),
-        half=half,
-        unanswered=_unanswered(tally, half),
         focus=focus,
-        at_focus=tally.curve([focus])[0],
         steps=steps,
         shown=shown,
         hero=max(shown.tiles, key=lambda tile: tile.picture.success) if shown else None,
+        finder=lambda: finder.of_run(run, folder),
+        files=_verified_files(run, folder) if run.kind == "attack" else {},
         plot=lambda narrow: _as_svg(curve_figure(run, narrow)),
         queries_plot=lambda narrow: _as_svg(queries_figure(run, narrow)),
         patch=lambda: embedded(patch.read_bytes(), "png") if patch.exists() else None,
-        is_small=max(run.model.input_shape[-2:]) <= 96,
     )
 
 
-def _unanswered(tally: Tally, half: float | None) -> int:
-    """How many attacked images ended in NaN, if the usual headline would pass over them."""
-    attacked = [image for image in tally.images if image.is_eligible]
-    count = sum(any(o.undecided_from is not None for o in i.outcomes) for i in attacked)
-    return count if half is None or 4 * count > len(attacked) else 0
+def _verified_files(run: Run, folder: Path) -> dict[str, str]:
+    """For each saved file its very bytes, while they fit, and then a link to it."""
+    links, room = {}, _FILE_BYTES
+    for name in (image.file.path for image in run.images if image.file):
+        path, links[name] = folder / name, quote(name)
+        is_inside = path.resolve().is_relative_to(folder.resolve())  # the run may be a stranger's
+        if is_inside and path.is_file() and path.stat().st_size <= room:
+            links[name], room = embedded(path.read_bytes(), "png"), room - path.stat().st_size
+    return links
 
 
 def render_comparison(compared: Comparison, verdicts: Sequence[Verdict]) -> str:
-    return _TEMPLATES.get_template("comparison.html").render(
-        compared=compared,
+    compared = renamed(compared, titles.distinct(compared.names))
+    return render(
+        "comparison.html",
+        names=compared.names,
+        runs=compared.runs,
+        commands=[run.provenance.command for run in compared.runs],
+        conclusions=conclusions(compared),
+        notes=compared.notes,
         verdicts=verdicts,
-        story=story,
         content=tables.comparison_table(compared),
         plot=lambda narrow: _as_svg(comparison_figure(compared, narrow)),
     )
 
 
+def renamed(compared: Comparison, names: list[str]) -> Comparison:
+    new = dict(zip(compared.names, names, strict=True))
+    differences = [replace(d, run=new[d.run]) for d in compared.differences]
+    return replace(compared, names=names, differences=differences)
+
+
 def _as_svg(figure: Figure) -> str:
     return embedded(encoded(figure, "svg"), "svg+xml")
-
-
-def _steps(run: Run, folder: Path) -> list[Step]:
-    tiles, originals = defaultdict(list), {}
-    images = list(dict.fromkeys(picture.image for picture in run.gallery))
-    is_few = len(images) == len(run.gallery) <= 12  # each shown once, so there is room
-    side = 2 * _PICTURE_SIDE if is_few else _PICTURE_SIDE
-    kept = images[: _MOST_TILES * len(images) // max(1, len(run.gallery))][:30]
-    room = _PICTURE_BYTES // (3 * min(len(run.gallery), _MOST_TILES) + 3)
-    for picture, original, attacked in read_gallery(folder, run):
-        if picture.image not in kept:
-            continue
-        record, (change, gain) = run.images[picture.image], difference(original, attacked)
-        if picture.image not in originals:
-            originals[picture.image] = data_url(original, side, room)
-        psnr, ssim = visibility(original, attacked)
-        tile = Tile(
-            picture,
-            record,
-            original=originals[picture.image],
-            attacked=data_url(attacked, side, room),
-            change=data_url(change, side * 3 // 4, room, smooth=False),
-            gain=gain,
-            psnr=psnr,
-            ssim=ssim,
-        )
-        tiles[picture.eps].append(tile)
-    return [Step(eps, tiles[eps]) for eps in sorted(tiles)]

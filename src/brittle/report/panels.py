@@ -12,12 +12,26 @@ from matplotlib.figure import Figure
 from brittle.errors import BrittleError
 from brittle.report import story
 from brittle.report.figures import Drawing, saved, styled
-from brittle.report.pictures import as_picture, difference
+from brittle.report.fonts import NO_FONT, drawable
+from brittle.report.pictures import difference
 from brittle.runs.schema import Run
-from brittle.runs.store import Pixels, Shown
+from brittle.runs.store import Pixels, Shown, as_picture
 
 FOOLED, HELD = "#15803d", "#dc2626"
 _GAIN = 10
+
+
+class _Names:
+    """Class names as this machine can draw them."""
+
+    def __init__(self, run: Run, classes: Iterable[int | None]) -> None:
+        own = {index: run.class_name(index) for index in classes}
+        self.shown = {index: drawable(name, f"class {index}") for index, name in own.items()}
+        self._are_own = self.shown == own
+
+    def explain(self, figure: Figure) -> None:
+        if not self._are_own:
+            figure.supxlabel(NO_FONT, fontsize=8, wrap=True)
 
 
 def gallery_panels(run: Run, gallery: Iterable[Shown], eps: float) -> Figure:
@@ -27,13 +41,15 @@ def gallery_panels(run: Run, gallery: Iterable[Shown], eps: float) -> Figure:
             f"There are no pictures at ε = {eps:g}. Use one of the run's budgets, on data of "
             "which the model gets some right."
         )
-    with styled():
+    classes = [(run.images[item.image].label, item.predicted) for item, _, _ in shown]
+    names = _Names(run, [index for pair in classes for index in pair])
+    with styled(names.shown.values()):
         figure = Drawing((0.5 + 1.45 * len(shown), 5.3), layout="constrained")
         cells = figure.subplots(3, len(shown), squeeze=False)
         for (top, middle, bottom), (item, original, attacked) in zip(cells.T, shown, strict=True):
-            before = run.class_name(run.images[item.image].label)
+            before = names.shown[run.images[item.image].label]
             mark, frame = ("✓", FOOLED) if item.success else ("✗", HELD)
-            after = f"{mark} {before} → {run.class_name(item.predicted)}"
+            after = f"{mark} {before} → {names.shown[item.predicted]}"
             _show(top, original, textwrap.shorten(before, 18, placeholder="…") or before[:17])
             _show(middle, attacked, textwrap.fill(after[:44], 18), frame)
             _show(bottom, difference(original, attacked, _GAIN)[0], "", smooth=False)
@@ -42,6 +58,7 @@ def gallery_panels(run: Run, gallery: Iterable[Shown], eps: float) -> Figure:
             axes.set_ylabel(name)
         attacks = ", ".join(attack.label for attack in run.settings.attacks)
         figure.suptitle(f"{attacks}, ε = {run.wording.short(eps)}", fontweight="bold")
+        names.explain(figure)
     return figure
 
 
@@ -51,18 +68,20 @@ def write_photo_panels(folder: Path, run: Run, shown: Shown) -> None:
     file = record.file
     assert file
     change, gain = difference(original, attacked)
-    classes, size = run.model.classes, run.wording.long(file.distance)
+    names = _Names(run, [record.label, file.predicted])
+    classes, size = names.shown, run.wording.long(file.distance)
     titles = [
         f"Original\n{classes[record.label][:36]}{story.sure(run, record.confidence)}",
         f"Attacked\n{classes[file.predicted][:36]}{story.sure(run, file.confidence)}",
         f"Difference × {gain:.0f}\n{run.wording.title} distance {size}",
     ]
-    with styled():
+    with styled(classes.values()):
         aspect = min(2.0, original.shape[0] / original.shape[1])
         figure = Drawing((10.5, 0.65 + 3.4 * aspect), layout="constrained")
         panels = zip(figure.subplots(1, 3), (original, attacked, change), titles, strict=True)
         for axes, pixels, title in panels:
             _show(axes, pixels, title, smooth=pixels is not change, font_size=12)
+        names.explain(figure)
     saved(figure, folder / "panels" / file.path)
 
 

@@ -5,12 +5,9 @@ import io
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from brittle.runs.store import Pixels
-
-_EXACT_UP_TO = 96  # pixels a side; larger pictures are stored with loss to keep the page small
+from brittle.runs.store import EXACT_UP_TO, Pixels, as_picture
 
 
 def difference(
@@ -33,19 +30,10 @@ def visibility(original: Pixels, attacked: Pixels) -> tuple[float, float]:
     return psnr, float(ssim)
 
 
-def as_picture(pixels: Pixels, largest: int, smooth: bool = True) -> Image.Image:
-    shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
-    picture = Image.fromarray((shown * 255).round().astype(np.uint8))
-    # Averaging would fade a picture of noise to plain grey.
-    method = Image.Resampling.LANCZOS if smooth else Image.Resampling.NEAREST
-    picture.thumbnail((largest, largest), method, reducing_gap=None)
-    return picture
-
-
 def data_url(pixels: Pixels, largest: int, most_bytes: int, smooth: bool = True) -> str:
     """As good a picture as fits in `most_bytes`."""
     picture = as_picture(pixels, largest, smooth)
-    exact: list[dict[str, Any]] = [{"lossless": True}] if max(picture.size) <= _EXACT_UP_TO else []
+    exact: list[dict[str, Any]] = [{"lossless": True}] if max(picture.size) <= EXACT_UP_TO else []
     lossy = [{"quality": quality} for quality in (92, 75, 40, 10, 0) if smooth or quality < 92]
     for options in (*exact, *lossy):
         picture.save(buffer := io.BytesIO(), "WEBP", method=1, **options)

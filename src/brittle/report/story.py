@@ -41,6 +41,21 @@ def accuracy(run: Run, point: Point) -> Share:
     return Share(point.correct, point.total, run.repeats)
 
 
+def control_share(run: Run, point: Point) -> Share:
+    """The control's hit rate or accuracy.
+
+    It may have had only a sample. What share of that sample's right images it leaves is then
+    applied to the whole run's, so that it starts where the other curves do.
+    """
+    assert run.control
+    if run.settings.target is not None:
+        return hit_rate(run, point)
+    if point.total == len(run.images):
+        return accuracy(run, point)
+    at_first = max(1, *(other.correct for other in run.control.curve))
+    return Share(point.correct * sum(i.is_right for i in run.images), at_first * len(run.images))
+
+
 def hit_rate(run: Run, point: Point) -> Share:
     return Share(point.hits or 0, point.eligible or 0, run.repeats)
 
@@ -55,11 +70,33 @@ def threat_line(run: Run) -> str:
     goal = f"target: {settings.target}" if settings.target else "untargeted"
     kind = "each ε on its own" if Tally.of(run).pointwise else "worst case up to each ε"
     kind = "smallest change per image" if settings.eps is None else kind
+    kind = "by chance at each ε" if settings.is_by_chance else kind
     source = [f"crafted on {settings.source}"] if settings.source else []
     if settings.queries:
         source = [f"{settings.queries:,} queries, {answers(run)}"]
         source += [f"guided by {settings.source}"] if settings.source else []
-    return " · ".join([attacks, run.wording.title, goal, kind, *source])
+    through = [f"through {settings.through}"] if settings.through else []
+    return " · ".join([attacks, run.wording.title, goal, kind, *source, *through])
+
+
+def curve_caption(run: Run) -> str:
+    settings, sentences = run.settings, ["The band is the 95% interval for this many images."]
+    if settings.target is not None:
+        sentences.append(
+            "A hit is an image that reached the target, of those that were right and of another "
+            "class. Accuracy counts all images that are still right."
+        )
+    if settings.is_by_chance:
+        sentences.append("Each image was changed once at each strength, as chance would do it.")
+    elif settings.by_chance:
+        sentences.append(
+            "The solid line is the worst case that a search found up to each strength. The dashed "
+            "line is what happens by chance, at just that strength."
+        )
+    elif run.control:
+        sentences.append("The dashed line is a random change, which a real attack has to beat.")
+    better = [] if settings.is_by_chance else ["A better search could only do more harm."]
+    return " ".join([*sentences, *better])
 
 
 def answers(run: Run) -> str:
@@ -122,16 +159,16 @@ def units(run: Run) -> str:
 
 def files_line(run: Run) -> str | None:
     """How many examples survive as 8-bit files, and how much farther away those are."""
-    if not run.settings.save_images:
-        return None
     tally = Tally.of(run)
     broken = [(image.file, e.distance) for image in run.images if (e := tally.closest(image))]
+    if not run.settings.save_images or not broken:
+        return None
     saved = [(file.distance, distance) for file, distance in broken if file]
     line = f"{len(saved):,} of the {len(broken):,} broken images have a verified 8-bit PNG"
     line += " at the model's input size."
     if len(saved) < len(broken):
         line += f" For {len(broken) - len(saved):,}, none was found within the budget."
-    if saved and run.settings.eps is None:
+    if saved and run.settings.eps is None and not run.settings.change:
         ratios = sorted(file / exact for file, exact in saved)
         line += f" Their median distance is {ratios[len(ratios) // 2]:.2f} times the float one"
         low, high = run.settings.bounds
@@ -158,6 +195,9 @@ def not_tested(run: Run) -> list[str]:
     lines = list(run.wording.untested)
     if run.settings.eps:
         lines.append(f"Budgets above {run.wording.long(max(run.settings.eps))}.")
+    elif run.settings.change:
+        largest = run.wording.long(run.curve[-1].eps)
+        lines.append(f"Strengths above {largest}, where a person may no longer see the subject.")
     if run.settings.queries:
         lines.append(f"More than {run.settings.queries:,} queries, and someone with the weights.")
     if run.settings.target:

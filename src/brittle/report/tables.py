@@ -30,6 +30,7 @@ class ClassResult:
     name: str
     clean: Share
     attacked: Share
+    distance: str  # the median
     mistaken_for: str
 
 
@@ -38,20 +39,21 @@ def curve_table(run: Run) -> TextTable:
     lead = story.hit_rate if targeted else story.accuracy
     others = run.series if len(run.series) > 1 else []
     main = ["Hits", "Hit rate"] if targeted else ["Right", "Accuracy"]
+    if run.settings.change and not targeted:
+        main[1] = "Accuracy by chance" if run.settings.is_by_chance else "Worst case"
     headings = [story.axis_name(run), *main, "95% interval"]
-    headings += ["Accuracy"] if targeted else []
-    headings += [series.attack for series in others]
-    if run.control:
-        headings.append(control_name(run, run.control))
+    names = [series.attack for series in others]
+    names += [control_name(run, run.control)] if run.control else []
+    headings += [f"Hit rate: {name}" for name in names] + ["Accuracy"] if targeted else names
     rows = []
     for point in from_zero(run, run.curve):
         share = lead(run, point)
         row = [run.wording.long(point.eps), share.fraction, share.percent, share.span]
-        row += [story.accuracy(run, point).percent] if targeted else []
         for series in filter(None, [*others, run.control]):
-            same = [lead(run, other).percent for other in series.curve if other.eps == point.eps]
-            row += same or [""]
-        rows.append(row)
+            measure = story.control_share if series is run.control else lead
+            same = (other for other in series.curve if other.eps == point.eps)
+            row += [measure(run, other).percent for other in same] or [""]
+        rows.append([*row, story.accuracy(run, point).percent] if targeted else row)
     return TextTable(headings, rows)
 
 
@@ -62,14 +64,16 @@ def from_zero(run: Run, curve: list[Point]) -> list[Point]:
 
 def control_name(run: Run, control: Series) -> str:
     count = control.curve[0].total
-    return control.attack + (f" ({count} images)" if count < len(run.images) else "")
+    return control.attack + (f" (from {count} images)" if count < len(run.images) else "")
 
 
 def sizes_table(run: Run) -> TextTable | None:
     """Equal ε is not an equal change, so a pointwise run says how far each attack went."""
     measured = [series for series in run.series if series.sizes]
     pairs = (pair for s in measured for pair in zip(s.curve, s.sizes or [], strict=True))
-    if all(math.isclose(point.eps, size, rel_tol=0.01) for point, size in pairs):
+    if run.settings.change or all(
+        math.isclose(point.eps, size, rel_tol=0.01) for point, size in pairs
+    ):
         return None
     columns = [[f"{size:.3g}" for size in series.sizes or []] for series in measured]
     budgets = [run.wording.long(point.eps) for point in run.curve]
@@ -107,20 +111,23 @@ def by_class(run: Run, eps: float) -> list[ClassResult]:
     """The weakest first."""
     tally, groups = Tally.of(run), defaultdict(list)
     for image, stands, error in zip(run.images, tally.correct(eps), tally.errors(eps), strict=True):
-        groups[image.label].append((image.is_right, stands, error))
+        groups[image.label].append((image, stands, error))
     results = []
     for label, members in sorted(groups.items()):
-        clean, attacked, errors = zip(*members, strict=True)
+        images, attacked, errors = zip(*members, strict=True)
         common = Counter(error for error in errors if error is not None).most_common(2)
-        results.append(
-            ClassResult(
-                run.class_name(label),
-                Share(sum(clean), len(members)),
-                Share(sum(attacked), len(members)),
-                ", ".join(f"{run.class_name(error)} ({count})" for error, count in common),
-            )
+        middle = Tally(images, run.settings).summary().median_distance
+        result = ClassResult(
+            run.class_name(label),
+            Share(sum(image.is_right for image in images), len(members)),
+            Share(sum(attacked), len(members)),
+            "–" if middle is None else run.wording.plain(middle),
+            ", ".join(f"{run.class_name(error)} ({count})" for error, count in common),
         )
-    return sorted(results, key=lambda r: (r.attacked.value, -r.attacked.total, r.clean.value))
+        fragility = middle if run.summary and middle else math.inf
+        rank = result.attacked.value, fragility, -len(members), result.clean.value
+        results.append((rank, result))
+    return [result for _, result in sorted(results, key=lambda pair: pair[0])]
 
 
 def error_destinations(run: Run, eps: float) -> list[tuple[str, Share]]:

@@ -7,8 +7,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from brittle.names import printable
+from brittle.names import counted, printable
 from brittle.report import story
+from brittle.report.answer import answer
+from brittle.report.conclusion import conclusions
 from brittle.report.tables import TextTable, comparison_table, curve_table, sizes_table
 from brittle.runs.compare import Comparison
 from brittle.runs.schema import Run
@@ -29,12 +31,13 @@ def table(content: TextTable) -> Table:
 
 def summary(run: Run) -> Group:
     body = _photographs(run) if run.kind == "attack" else _curve(run)
-    return Group(*body, *_remarks([f"{finding} [{finding.code}]" for finding in run.findings]))
+    return Group(*body, *remarks([f"{finding} [{finding.code}]" for finding in run.findings]))
 
 
 def comparison(compared: Comparison) -> Group:
     title = text(f"Accuracy against {compared.names[0]}, on the same images", "bold")
-    return Group(title, table(comparison_table(compared)), *_remarks(compared.notes))
+    sentences = (text(sentence, "bold") for sentence in conclusions(compared))
+    return Group(title, table(comparison_table(compared)), *remarks(compared.notes), *sentences)
 
 
 def as_text(renderable: RenderableType) -> str:
@@ -51,8 +54,7 @@ def _photographs(run: Run) -> Iterator[Text]:
 
 
 def _curve(run: Run) -> Iterator[RenderableType]:
-    count = len(run.images) // run.repeats
-    images = "1 image" if count == 1 else f"{count:,} images"
+    images = counted(len(run.images) // run.repeats, "image")
     yield text(f"{run.model.name} on {images} from {run.data.name}", "bold")
     yield text(story.threat_line(run))
     yield table(curve_table(run))
@@ -66,10 +68,13 @@ def _curve(run: Run) -> Iterator[RenderableType]:
     for line in filter(None, [*lines, *run.notes]):
         yield text(line)
     yield text(story.units(run), "dim")
+    said = answer(run)
+    yield text(said.loss, "bold")
+    yield from map(text, said.details)
     if stopped := story.stopped_line(run):
         yield text(stopped, "bold yellow")
 
 
-def _remarks(findings: Sequence[str]) -> Iterator[Text]:
+def remarks(findings: Sequence[str]) -> Iterator[Text]:
     for finding in findings:
         yield Text.assemble(("Finding: ", "bold yellow"), printable(finding))

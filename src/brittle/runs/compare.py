@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import and_
 
 from brittle.errors import BrittleError, listing
-from brittle.runs.curves import Tally
+from brittle.runs.curves import Tally, at_most
 from brittle.runs.intervals import paired_interval
 from brittle.runs.schema import PER_IMAGE, Run
 
@@ -86,8 +86,8 @@ def attacks_differ(runs: Sequence[Run]) -> bool:
 
 def was_measured(run: Run, eps: float) -> bool:
     budgets = run.settings.eps
-    if budgets is None or eps == 0:
-        return True
+    if budgets is None or eps == 0:  # a change is searched only as far as it leaves the subject
+        return not run.settings.change or eps <= at_most(run.curve[-1].eps)
     return any(math.isclose(eps, budget, rel_tol=1e-6) for budget in budgets)
 
 
@@ -154,17 +154,20 @@ def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> Non
 
 def _threat(run: Run) -> dict[str, object]:
     settings = run.settings
+    is_in_shares = settings.change and run.wording.unit != " px"
+    means_the_same_at_any_size = settings.norm == "linf" or is_in_shares
     return {
         "threat": settings.threat,
+        "change": settings.change,
         "norm": settings.norm,
+        "step before the model": settings.through,
         "pixel range": list(settings.bounds),
         "target": settings.target,
         "reject class": run.reject_name,
         "list of targets": settings.target == PER_IMAGE and [i.target for i in run.images],
         "kind of curve": "pointwise" if Tally.of(run).pointwise else "worst case",
         "meaning of ε": "a budget" if settings.eps_is_budget else "a step size",
-        # Only in L∞ does a budget mean the same at another resolution.
-        "input shape": None if settings.norm == "linf" else run.model.input_shape,
+        "input shape": None if means_the_same_at_any_size else run.model.input_shape,
     }
 
 

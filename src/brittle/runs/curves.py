@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from brittle.runs.schema import (
+    AttackInfo,
     Example,
     ImageRecord,
     Outcome,
@@ -16,6 +17,8 @@ from brittle.runs.schema import (
     Settings,
     Summary,
 )
+
+BY_CHANCE = "by chance"
 
 
 def at_most(eps: float) -> float:
@@ -124,6 +127,19 @@ class Tally:
             sizes=[median(sizes) for sizes in zip(*reached, strict=True)] or None,
         )
 
+    def by_chance(self) -> Series:
+        """Accuracy at each strength on its own, in a run that also searched an everyday change."""
+        budgets = [0.0, *self.settings.by_chance]
+        images = [
+            image.model_copy(update={"outcomes": [Outcome(classes=[image.label, *o.by_chance])]})
+            if (o := next(iter(image.outcomes), None))
+            else image
+            for image in self.images
+        ]
+        alone = {"attacks": [AttackInfo(label=BY_CHANCE)], "eps": budgets, "pointwise": True}
+        curve = Tally(images, self.settings.model_copy(update=alone)).curve(budgets)
+        return Series(attack=BY_CHANCE, curve=curve)
+
     def halfway(self) -> float | None:
         """The smallest budget known to meet the goal on half of the images that were attacked."""
         eligible = [image for image in self.images if image.is_eligible]
@@ -157,3 +173,18 @@ class Tally:
 
     def _classes(self, image: ImageRecord, column: int) -> list[int | None]:
         return [outcome.classes[column] for outcome in self.outcomes(image) if outcome.classes]
+
+
+def telling_budget(run: Run) -> float:
+    """The round size that a report's sentences and pictures are about.
+
+    It is the first that takes half of the attacked images, or else the largest.
+    """
+    if run.kind == "patch":  # which was made for one size
+        return float(run.settings.attacks[0].settings["area"])
+    half, budgets = Tally.of(run).halfway(), [point.eps for point in run.curve]
+    if half is None:
+        return budgets[-1]
+    if run.settings.eps is None and run.settings.norm == "linf" and (span := run.wording.span):
+        return math.ceil(half / span * 255 - 1e-3) * span / 255 or span / 255
+    return next((eps for eps in budgets if half <= at_most(eps)), half)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from brittle.budgets import parse_budget, parse_share
+from brittle.budgets import parse_budget
 from brittle.errors import BrittleError
 from brittle.runs.compare import Comparison, Difference, attacks_differ, was_measured
 from brittle.runs.curves import Tally, at_most
@@ -48,26 +48,34 @@ class Gates:
 
 def parse_requirement(text: str) -> Requirement:
     """From '40%@2/255' or 'at least 40% at 2/255'."""
+    accuracy, budget = split_requirement(text, "40%@2/255")
+    return Requirement(accuracy, parse_budget(budget))
+
+
+def split_requirement(text: str, example: str) -> tuple[float, str]:
+    """The accuracy, and where it is to hold."""
     match = _REQUIREMENT.fullmatch(str(text).strip())
-    if match:
-        accuracy = parse_share(match[1])
-        if accuracy < 1:
-            return Requirement(accuracy, parse_budget(match[2]))
+    if match and (accuracy := parse_budget(match[1])) < 1:
+        return accuracy, match[2]
     raise BrittleError(
-        f"Cannot use the requirement {text!r}. Write an accuracy under 100% and a budget, "
-        "as in '40%@2/255'."
+        f"Cannot use the requirement {text!r}. Write an accuracy under 100% and where it has to "
+        f"hold, as in {example!r}."
     )
 
 
 def check_requirement(run: Run, requirement: Requirement, accept: Collection[str] = ()) -> Verdict:
     eps, needed = requirement.eps, requirement.accuracy
     budget = run.wording.short(eps)
+    if run.settings.change and eps:
+        budget = run.wording.plain(eps) + (" by chance" if run.settings.is_by_chance else "")
     if not was_measured(run, eps):
         raise BrittleError(f"The run was not attacked at {budget}. Add that budget to --eps.")
-    # Also in a pointwise run, what a smaller budget has broken is broken.
-    tally = Tally.of(run)
+    # What a smaller budget has broken is broken, unless the run is about what chance does.
+    tally, is_chance = Tally.of(run), run.settings.is_by_chance
     pairs = zip(run.images, tally.correct(eps), strict=True)
-    correct = sum(stands and tally.lost_at(image) > at_most(eps) for image, stands in pairs)
+    correct = sum(
+        stands and (is_chance or tally.lost_at(image) > at_most(eps)) for image, stands in pairs
+    )
     share, images = correct / len(run.images), len(run.images) // run.repeats
     low, high = interval(share * images, images)
     measured = _decide(
@@ -88,7 +96,7 @@ def check_no_regression(
 
     Without one, any loss that the sample shows is a fail, and the usual one has to be ruled out.
     """
-    tolerance = None if allowed is None else parse_share(allowed)
+    tolerance = None if allowed is None else parse_budget(allowed)
     if tolerance is not None and not 0 <= tolerance < 1:
         raise BrittleError("The tolerance is a loss of accuracy, from 0% to under 100%.")
     runs, first = dict(zip(comparison.names, comparison.runs, strict=True)), comparison.names[0]

@@ -27,6 +27,8 @@ class Example(BaseModel):
     distance: float
     predicted: int
     confidence: float
+    # Of an everyday change, from which the example can be made again.
+    parameters: list[float] | None = Field(default=None, exclude_if=lambda given: given is None)
 
 
 class Outcome(BaseModel):
@@ -38,6 +40,8 @@ class Outcome(BaseModel):
     # In a pointwise run, for each budget: the class (null for NaN) and the distance reached.
     classes: list[int | None] | None = None
     sizes: list[float] | None = None
+    # The class at each of the run's `by_chance`, under one random change of just that strength.
+    by_chance: list[int | None] = Field(default=[], exclude_if=lambda classes: not classes)
 
 
 class SavedFile(Example):
@@ -88,6 +92,9 @@ class Series(BaseModel):
 class Settings(BaseModel):
     norm: str
     threat: str | None = None  # the class and settings of a user's own, whose name `norm` then is
+    change: str | None = None  # an everyday change, whose name `norm` then is
+    by_chance: list[float] = []  # its strengths that every attacked image met, beside the search
+    through: str | None = None  # the steps between an image and the model
     bounds: tuple[float, float]
     eps: list[float] | None  # null when each image's smallest perturbation was sought
     attacks: list[AttackInfo]
@@ -100,6 +107,11 @@ class Settings(BaseModel):
     mixed_precision: bool = False
     save_images: bool = False
     reject_class: int | None = None  # the class that means "no answer", and is no error
+
+    @property
+    def is_by_chance(self) -> bool:
+        """Whether accuracy is that at each strength of an everyday change, with no search."""
+        return bool(self.change) and self.pointwise
 
     @property
     def eps_is_budget(self) -> bool:
@@ -181,6 +193,7 @@ class Audit(BaseModel):
 
 class Provenance(BaseModel):
     command: str = ""
+    subject: list[str] = []  # MODEL, DATA and their flags, if they can be typed
     finished: str
     versions: dict[str, str]
     device: str

@@ -2,14 +2,16 @@
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from zipfile import ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from PIL import Image
+from pydantic import BaseModel, ValidationError
 from safetensors.numpy import load_file, save
 
 from brittle.errors import BrittleError, refusing
@@ -21,7 +23,11 @@ REPORT = "report.html"
 GALLERY = "gallery.npz"
 PATCH = "patch.png"
 EXAMPLES = "examples"
+PORTRAITS = "portraits.zip"
+EXACT_UP_TO = 96  # pixels a side; larger pictures are stored with loss to keep the page small
+_PORTRAIT_SIDE = 320
 
+Stored = TypeVar("Stored", bound=BaseModel)
 Pixels = NDArray[np.floating[Any]]  # height × width × channels, from 0 to 1
 
 
@@ -43,12 +49,16 @@ def read_run(folder: Path) -> Run:
             if (folder / UNFINISHED).is_dir()
             else f"{folder} is not a run folder: it has no {RESULT}. Give the --out of a run."
         )
+    return read_stored(path, Run, FORMAT)
+
+
+def read_stored(path: Path, kind: type[Stored], newest: int) -> Stored:
     damage = json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError
     with refusing(f"{path} is damaged or is not brittle's", "Use another folder.", *damage):
         stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
+        if stored["format"] > newest:
             raise BrittleError(f"{path} is from a newer brittle. Upgrade to open it.")
-        return Run.model_validate(stored)
+        return kind.model_validate(stored)
 
 
 def is_finished(folder: Path) -> bool:
@@ -110,3 +120,30 @@ def read_gallery(folder: Path, run: Run) -> Iterator[Shown]:
             original = arrays[f"original_{picture.image}"] / np.float32(255)
             change = arrays[f"change_{number}"] * arrays[f"scale_{number}"]
             yield Shown(picture, original, (original + change).clip(0, 1))
+
+
+def write_portraits(folder: Path, portraits: Iterable[tuple[str, Pixels]]) -> None:
+    with ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, pixels in portraits:
+            picture = as_picture(pixels, _PORTRAIT_SIDE)
+            with archive.open(f"{name}.webp", "w") as file:
+                is_small = max(picture.size) <= EXACT_UP_TO
+                picture.save(file, "WEBP", lossless=is_small, quality=60, method=1)
+    write_whole(folder / PORTRAITS, buffer.getvalue())
+
+
+def read_portraits(folder: Path) -> dict[str, bytes]:
+    """WebP files by name; none, if the run has none."""
+    if not (folder / PORTRAITS).is_file():
+        return {}
+    with ZipFile(folder / PORTRAITS) as archive:
+        return {name.removesuffix(".webp"): archive.read(name) for name in archive.namelist()}
+
+
+def as_picture(pixels: Pixels, largest: int, smooth: bool = True) -> Image.Image:
+    shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0]
+    picture = Image.fromarray((shown * 255).round().astype(np.uint8))
+    # Averaging would fade a picture of noise to plain grey.
+    method = Image.Resampling.LANCZOS if smooth else Image.Resampling.NEAREST
+    picture.thumbnail((largest, largest), method, reducing_gap=None)
+    return picture

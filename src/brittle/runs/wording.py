@@ -8,13 +8,18 @@ from pydantic import BaseModel
 
 from brittle.budgets import NORMS, Bounds
 
-_NATURAL = "Rotation, blur, weather and other natural changes, and images unlike these."
+_NATURAL = "Everyday changes such as blur and JPEG, which brittle check tries; images unlike these."
 _MEANINGS = {
     "linf": "the most that any one pixel value may change",
     "l2": "the length of the whole change: the root of the sum of its squares",
     "l1": "the sum of the changes to all pixel values",
     "l0": "how many values may change, each colour channel on its own",
 }
+
+
+def is_photo_sized(shape: Sequence[int]) -> bool:
+    """Whether a model's input is a photograph, and not a thumbnail or a digit."""
+    return len(shape) == 3 and min(shape[1:]) >= 80
 
 
 class Wording(BaseModel):
@@ -25,6 +30,8 @@ class Wording(BaseModel):
     unit: str = ""  # stands after a number; "%" shows a share as a percentage
     span: float | None = None  # the pixel range, if ε is also to be given in 8-bit levels
     untested: list[str] = ["Changes of any other kind, and images unlike these."]
+    phrase: str = ""  # for an everyday change, as in "a blur of {}"
+    is_lost_quality: bool = False  # ε counts down from a quality of 100
 
     def short(self, eps: float) -> str:
         """'2/255' where that is how the budget was meant, else a short decimal."""
@@ -38,9 +45,17 @@ class Wording(BaseModel):
 
     def long(self, eps: float) -> str:
         """Both ways where there are two, as in '0.0314 (8/255)'."""
+        if self.is_lost_quality and eps:
+            return f"{eps:.3g} ({self.plain(eps)})"
         if not self.span or eps == 0:
             return self.short(eps)
         return f"{eps:.3g} ({eps / self.span * 255:.3g}/255)"
+
+    def plain(self, eps: float) -> str:
+        """The one way that means most to a reader."""
+        if self.is_lost_quality and eps:
+            return f"quality {100 - math.floor(eps + 1e-3)}"
+        return f"{eps / self.span * 255:.3g}/255" if self.span and eps else self.short(eps)
 
 
 def norm_wording(norm: str, bounds: Bounds, shape: Sequence[int] | None) -> Wording:

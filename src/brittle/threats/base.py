@@ -25,6 +25,7 @@ class Threat(ABC):
     high = 1.0
     shape: tuple[int, ...] = ()
     images_at_once: int | None = None  # a limit, if it has one
+    has_few_parameters = False  # so that an example's record can hold them
 
     @abstractmethod
     def unchanged(self, origin: Tensor) -> Tensor:
@@ -61,6 +62,10 @@ class Threat(ABC):
     def budgets_to_show(self, distances: Sequence[float]) -> list[float]:
         """For a run without budgets, from the `distances` that it found, in rising order."""
         return sorted({0.0, *distances})
+
+    def by_chance(self, budgets: Sequence[float] | None) -> list[float]:
+        """The sizes at which every image also gets one random change, as it would in real use."""
+        return []
 
     def on(self, samples: Samples, preprocessing: Preprocessing) -> Self:
         """The threat for one batch, where it needs more of the images than the model's input."""

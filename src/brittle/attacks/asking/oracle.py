@@ -63,8 +63,10 @@ class QueryOracle(Oracle[ThreatT]):
     ) -> None:
         # Of so many queries, some fool a random model by luck, so each has to do it clearly.
         cushion = 0.0 if judge.draws == 1 else _UNANIMOUS if aids.gives_labels else judge.jitter
-        super().__init__(judge, threat, images, clean=(logits, None), cushion=cushion)
-        self.purse, self.aids, self.budgets = purse, aids, budgets
+        super().__init__(
+            judge, threat, images, clean=(logits, None), cushion=cushion, budgets=budgets
+        )
+        self.purse, self.aids = purse, aids
         # Plans follow this, not what an image has left, so they are the same for every image.
         self.allowed = int(purse.marks.max()) // judge.draws
 

@@ -10,10 +10,9 @@ from brittle.attacks.auto.course import Course, Round
 from brittle.attacks.auto.dash import dash, negligible_distance
 from brittle.attacks.auto.race import Race
 from brittle.attacks.auto.rounds import COURSES
-from brittle.attacks.base import Attack, MinimalAttack
+from brittle.attacks.base import Attack, Automatic
 from brittle.attacks.oracle import Oracle, Rows
 from brittle.attacks.square import Square
-from brittle.errors import unknown
 from brittle.threats import Ball
 
 # Where Square has broken an image, the shares of that distance which it tries next.
@@ -24,25 +23,15 @@ SLIGHT = 2
 
 
 @dataclass(frozen=True)
-class Auto(MinimalAttack):
+class Auto(Automatic):
     """AutoAttack's strength for a small part of its work; see docs/auto.md.
 
     Works at given budgets and for the smallest perturbation, in all four norms.
     """
 
-    name = "auto"
     norms = ("linf", "l2", "l1", "l0")
     uses_budget = True
     needs_gradient = False
-    effort: str = "standard"
-
-    def __post_init__(self) -> None:
-        if self.effort not in COURSES:
-            raise unknown("effort", self.effort, COURSES)
-
-    @property
-    def label(self) -> str:
-        return self.name if self.effort == "standard" else f"{self.name} ({self.effort})"
 
     @property
     def opens_with_gradient(self) -> bool:

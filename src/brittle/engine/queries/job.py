@@ -43,7 +43,7 @@ class QueryJob(Job):
     @property
     def control_cost(self) -> int:
         """Kept back with or without a report, so that the report changes no number."""
-        if self.cap < _WORTH_A_CONTROL * self.verdict_cost:
+        if self.cap < _WORTH_A_CONTROL * self.verdict_cost or self.settings.change:
             return 0
         budgets = sum(eps > 0 for eps in self.budgets) if self.budgets else MOST_BUDGETS
         return min(budgets, MOST_BUDGETS).bit_length() * self.verdict_cost
@@ -63,7 +63,7 @@ class QueryJob(Job):
     def require_enough(self, attempts: int) -> None:
         taken = max((self.ledger.spent + self.ledger.set_aside).values(), default=0)
         needed = taken + self.verdict_cost + self.control_cost + self.saving_cost
-        if (needed := needed + attempts * self.attempt_cost) > self.cap:
+        if (needed := needed + (attempts + len(self.by_chance)) * self.attempt_cost) > self.cap:
             raise too_few(self.cap, 2 * needed)
 
     def clean(self, positions: Sequence[int], *, gradient: bool = False) -> Clean:

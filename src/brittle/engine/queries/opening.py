@@ -10,6 +10,7 @@ from torch import Tensor
 from brittle.attacks import Attack, Auto
 from brittle.attacks.asking import Asking
 from brittle.attacks.photo import AskingOnPhoto, AutoOnPhoto
+from brittle.attacks.surviving import Surviving
 from brittle.engine.job import Job
 from brittle.engine.queries.job import QueryJob
 from brittle.engine.queries.ledger import Ledger
@@ -30,7 +31,7 @@ _WORTH_A_TEST_OF_CHANCE = 200  # queries; the test takes about twenty, all on on
 
 def by_queries(attacks: Sequence[Attack], threat: Threat) -> list[Attack]:
     def counterpart(attack: Attack) -> Attack:
-        if not isinstance(attack, Auto):
+        if not isinstance(attack, Auto | Surviving):
             return attack
         if threat.name in ("l1", "l0"):
             raise BrittleError("A model that is only asked is searched in --norm linf or l2.")
@@ -55,7 +56,7 @@ def paid_from(ledger: Ledger, trial: Trial) -> Trial:
 
 
 def under_cap(job: Job, ledger: Ledger) -> QueryJob:
-    judge = Guide(**vars(job.scorer.behind(Tensor.detach, job.scorer.shape)))
+    judge = Guide.asking(job.scorer)
     settled: dict[str, Any] = {item.name: getattr(job, item.name) for item in fields(job)} | {
         "attacks": by_queries(job.attacks, job.threat),
         "guide": judge,

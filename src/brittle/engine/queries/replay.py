@@ -56,7 +56,8 @@ def _replay_one(job: QueryJob, position: int, other: int, attacks: bool, done: R
 
 def _attack(job: QueryJob, clean: Clean, done: Replay) -> None:
     assert clean.purse
-    verdicts = sum(attempts_of(attack, job) for attack in job.attacks) * job.attempt_cost
+    attempts = sum(attempts_of(attack, job) for attack in job.attacks) + len(job.by_chance)
+    verdicts = attempts * job.attempt_cost
     if clean.purse.spent + verdicts > clean.purse.ceiling:
         return
     for attack in job.attacks:

@@ -90,6 +90,8 @@ def _add_pictures(job: Job, run: Run) -> None:
         for row, image in enumerate(part.images)
         if image.is_eligible
     ]
+    if job.shows_weakest:
+        kept.sort(key=lambda entry: tally.lost_at(run.images[entry[0]]))
     budgets, shown = budgets_shown(run), []
     for position, part, row in kept[: how_many(job)]:
         image, original = run.images[position], viewable(job, job.pixels([position]))

@@ -29,12 +29,15 @@ class QuerySweep(Sweep):
         self._attempts = attempts_of(attack, job)
         later: Sequence[Attack] = job.attacks[job.attacks.index(attack) + 1 :]
         verdicts = self._attempts + sum(attempts_of(other, job) for other in later)
+        verdicts += len(job.by_chance) * (attack is job.attacks[0])
         spare = self._purse.ceiling - self._purse.spent - verdicts * job.attempt_cost
         self._spare = spare.clamp_min(0) // (1 + len(later))  # for this attack's searches
 
     def _attempt(
         self, attack: Attack, rows: Rows, limit: float | None = None
     ) -> tuple[Tensor, Judgement]:
+        if attack is not self.attack:  # what chance does, which costs only its verdict
+            return super()._attempt(attack, rows, limit)
         share = self._spare if self._once_is_enough else self._spare // max(1, self._attempts)
         self._purse.limit.copy_(self._purse.spent + share)
         self._spare, self._attempts = self._spare - share, self._attempts - 1

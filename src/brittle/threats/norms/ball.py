@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -41,6 +41,7 @@ class Ball(Threat):
     order: ClassVar[float]
     # How much of the last direction a search keeps; sparse steps need a longer memory.
     momentum: ClassVar[float] = 0.2
+    is_eight_bit = False  # whether an example is what a file can hold of its parameters
 
     @abstractmethod
     def size(self, delta: Tensor) -> Tensor:
@@ -62,10 +63,18 @@ class Ball(Threat):
         return origin
 
     def render(self, origin: Tensor, parameters: Tensor) -> Tensor:
-        return parameters
+        if not self.is_eight_bit:
+            return parameters
+        size = self.size(parameters - origin)
+        rounded = self.to_eight_bit(origin, parameters, size)
+        # An original that lies between levels may have no file as near as that.
+        return torch.where(self.contains(origin, rounded, size)[:, None], rounded, origin)
 
     def measure(self, origin: Tensor, parameters: Tensor) -> Tensor:
-        return self.size(parameters - origin)
+        return self.size(self.render(origin, parameters) - origin)
+
+    def in_eight_bits(self) -> Self:
+        return self._with(is_eight_bit=True)
 
     def wording(self) -> Wording:
         return norm_wording(self.name, (self.low, self.high), self.shape)

@@ -1,0 +1,37 @@
+"""A job whose every image reaches the model through the steps of `through=`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from brittle.engine.job import Job
+from brittle.errors import BrittleError
+from brittle.models.scorer import Scorer
+from brittle.threats.upload import Upload
+
+S = TypeVar("S", bound=Scorer)
+
+
+def obstacle(shape: tuple[int, ...]) -> str | None:
+    is_picture = len(shape) == 3 and shape[0] in (1, 3)
+    return None if is_picture else f"An input of shape {list(shape)} cannot be an image file."
+
+
+def behind_upload(job: Job, upload: Upload) -> Job:
+    if reason := obstacle(job.scorer.shape):
+        raise BrittleError(f"{reason} Leave --through out.")
+
+    def behind(scorer: S) -> S:
+        return scorer.behind(partial(upload, bounds=job.model.bounds), scorer.shape)
+
+    return replace(
+        job,
+        upload=upload,
+        known_logits=None,
+        scorer=behind(job.scorer),
+        guide=behind(job.guide),
+        own_guide=behind(job.own_guide),
+        crafting_guide=behind(job.crafting_guide),
+        coarse=job.coarse and behind(job.coarse),
+        notes=[*job.notes, f"Every image, unchanged ones too, went through {upload} first."],
+    )

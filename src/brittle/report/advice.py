@@ -1,0 +1,29 @@
+"""The next thing to run, in the form in which the user can run it."""
+
+import shlex
+from typing import NamedTuple
+
+from brittle.runs.schema import Run
+
+
+class Step(NamedTuple):
+    why: str
+    command: str
+
+
+def command(run: Run, verb: str, **options: str | bool) -> str:
+    """On the run's own model and data: in Python, unless both were given by name."""
+    subject = run.provenance.subject
+    if not subject and run.provenance.command.startswith("brittle."):
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+        return f"brittle.{verb}(model, data{keywords})".replace("'", '"')
+    words = subject or ["MODEL", "DATA"]
+    if run.kind == "attack":  # whose photographs are no data set
+        first_flag = next((i for i, word in enumerate(words) if word.startswith("--")), len(words))
+        words = [words[0], "DATA", *words[first_flag:]]
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        words = [*words, flag] if value is True else [*words, flag, str(value)]
+    # Quotes would keep a shell from finding the home folder.
+    quoted = (f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)
+    return f"brittle {verb} {' '.join(quoted)}"

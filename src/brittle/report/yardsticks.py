@@ -1,0 +1,34 @@
+"""What common models do, to say whether a result is usual. docs/benchmarks.md has the runs."""
+
+from typing import NamedTuple
+
+from brittle.runs.schema import Run
+from brittle.runs.wording import is_photo_sized
+
+MODELS = "four common photo models"
+NONE = (
+    "brittle has no yardstick for this test on such images. Your last release is the best one: "
+    "run it alike, and use brittle compare."
+)
+
+
+class Losses(NamedTuple):
+    """The least and the most of their right answers that those models lost, in percent."""
+
+    least: int
+    most: int
+
+    def __str__(self) -> str:
+        return f"{self.least}–{self.most}%" if self.least < self.most else f"{self.most}%"
+
+
+# By the name of a line of a check.
+_LOSSES: dict[str, tuple[int, int]] = {}
+
+
+def applies_to(run: Run) -> bool:
+    return is_photo_sized(run.model.input_shape)
+
+
+def losses(run: Run, line: str) -> Losses | None:
+    return Losses(*_LOSSES[line]) if line in _LOSSES and applies_to(run) else None

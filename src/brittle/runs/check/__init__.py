@@ -1,0 +1,1 @@
+"""A stored check: ordinary runs, one for each row, and a card that says which is which."""
