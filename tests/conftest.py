@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 from types import SimpleNamespace
@@ -53,6 +54,30 @@ def digits(digits_file, all_digits):
     model = brittle.train(digits_file, "small-cnn", out=folder, epochs=4, batch_size=32)
     x, y = (part[::63].clone() for part in all_digits)
     return SimpleNamespace(model=model.cpu(), folder=folder, data=(x, y), x=x, y=y)
+
+
+@pytest.fixture(scope="session")
+def checks(digits):
+    """Two checks on 100 digits: of the CNN, and of a twin on labels that fails in the dark."""
+    root, model = digits.folder.parent, digits.model
+
+    def labels(images):
+        answers = model(torch.from_numpy(images)).argmax(1).numpy()
+        return np.where(images.max((1, 2, 3)) < 0.7, 0, answers)
+
+    images, names = mnist_data()
+    np.savez(
+        root / "new.npz",
+        images=images[1::50].reshape(-1, 28, 28, 1).astype(np.uint8),
+        labels=names[1::50],
+    )
+    with contextlib.chdir(root):
+        brittle.check("model", "new.npz", sample=8, out="good")
+        brittle.check(labels, "new.npz", sample=8, out="labels")
+    command = ["check", digits.folder, root / "new.npz", "--sample", 8]
+    return SimpleNamespace(
+        good=root / "good", labels=root / "labels", data=root / "new.npz", command=command
+    )
 
 
 @pytest.fixture(scope="session")

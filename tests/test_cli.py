@@ -30,6 +30,7 @@ def test_the_command_has_the_librarys_names_and_defaults(cli):
     )
     for command, function in [
         (commands.evaluate, brittle.evaluate),
+        (commands.check, brittle.check),
         (commands.attack, brittle.attack_photos),
         (commands.patch, brittle.patch),
         (commands.train, brittle.train),
@@ -68,7 +69,8 @@ def test_the_demo(cli, tmp_path):
     done = cli("demo", "--out", tmp_path)
     result = brittle.load(tmp_path / "run")
     assert done.code == 0 and "Accuracy" in done.out and (tmp_path / "run/report.html").exists()
-    assert result.accuracy(0) > 0.92 and result.accuracy(0.2) < 0.02 and not result.findings
+    assert result.accuracy() > 0.92 and result.accuracy("weights") < 0.5 and not result.findings
+    assert "Fit to ship? For everyday use, but not" in done.out
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,16 @@ def test_the_demo(cli, tmp_path):
         ("evaluate {model} {data} --limit 0", "1 or more"),
         ("evaluate {model} {tmp}/one", "match none"),
         ("evaluate {model} {tmp}/bad.png", "bad.png is not in an image format"),
+        ("evaluate {model} {data} --change fog", "Unknown change"),
+        ("evaluate {model} {data} --change darker --eps 50", "Did you mean 50%?"),
+        ("evaluate {model} {data} --change noise --eps 8", "8/255"),
+        ("evaluate {model} {data} --change blur --norm l2", "only one"),
+        ("evaluate {model} {data} --change blur --attack pgd", "auto, noise"),
+        ("evaluate {model} {data} --through jpeg:0", "from 1 to 100"),
+        ("evaluate {model} {data} --through jpeg --norm l0", "linf, l2 and l1"),
+        ("check {model} {data} --require 80%@blurr", "Did you mean 'blur'"),
+        ("check {model} {data} --require 80%", "80%@blur:mild"),
+        ("check {model} {data} --sample 0", "1 or more"),
         ("train {tmp}/one --model mlp", "only one class"),
         ("train {tmp}/one/only --model mlp", "no labels"),
         ("train {data} --model resnet", "cifar-resnet"),
@@ -100,13 +112,16 @@ def test_bad_input_gets_one_line_and_leaves_nothing(colours, cli, tmp_path, argu
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("name", ["thesis.tex", "job.json", "result.json", "model.json"])
+@pytest.mark.parametrize(
+    "name", ["thesis.tex", "check.json", "job.json", "result.json", "model.json"]
+)
 def test_a_folder_with_other_work_is_left_alone(colours, cli, tmp_path, name):
     (tmp_path / name).write_text("{}")
     for words in (
         ["evaluate", colours.model, colours.data],
         ["train", colours.data, "--model", "mlp"],
         ["attack", colours.model, colours.data / "red/0.png"],
+        ["check", colours.model, colours.data],
         ["demo"],
     ):
         assert cli(*words, "--out", tmp_path).code == 2

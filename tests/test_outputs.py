@@ -48,8 +48,9 @@ def test_nan_is_not_shown_as_the_right_class(linear, tmp_path):
     whole = brittle.evaluate(model, linear.data, out=tmp_path / "whole", **options)
     silent = [row["became"] for row in rows_of(whole) if row["distance"] == "nan"]
     assert whole.accuracy(0.001) == 0 and len(silent) > 3 and set(silent) == {"no answer"}
-    headline = (whole.folder / "report.html").read_text().split('class="figure alarm"')[1][:400]
-    assert "<b>0.0%</b>" in headline and "no finite answer" in headline
+    headline = (whole.folder / "report.html").read_text().split('id="summary"')[1][:900]
+    assert "of the attacked images the model gave no finite answer" in headline
+    assert "Every one" not in headline and "Held" not in headline
     options |= {"eps": [0, 0.001], "attack": "fgsm", "pointwise": True}
     each = rows_of(brittle.evaluate(model, linear.data, out=tmp_path / "each", **options))
     assert all((row["at 0"], row["at 0.001"]) == (row["label"], "no answer") for row in each)

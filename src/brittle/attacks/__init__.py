@@ -72,7 +72,7 @@ def resolve_attacks(spec: AttackSpec, threat: Threat, effort: str, targeted: boo
             )
         if not attack.suits(threat):
             suited = (name for name, family in BY_NAME.items() if family().suits(threat))
-            able = ", ".join(dict.fromkeys([Auto.name, *suited]))
+            able = ", ".join(dict.fromkeys([auto.name, *suited]))
             raise BrittleError(
                 f"{attack.label} does not work in {threat.wording().title}, only in "
                 f"{', '.join(attack.norms)}. For {threat.name}, use one of: {able}."

@@ -73,7 +73,7 @@ class Answer(NamedTuple):
 class Tried(NamedTuple):
     """What chance has done to every image at one strength."""
 
-    eps: float
+    size: float
     lead: Tensor
     success: Tensor
 

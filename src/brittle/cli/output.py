@@ -31,7 +31,7 @@ def show(content: "RenderableType") -> None:
     if not console.is_terminal:
         console.width = 200  # a log has no edge to fold tables at
     is_line = isinstance(content, str)
-    console.print(printable(content) if is_line else content, soft_wrap=is_line)
+    console.print(printable(content) if is_line else content, soft_wrap=is_line, crop=False)
 
 
 def fail(message: str) -> None:

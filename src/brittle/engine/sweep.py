@@ -75,7 +75,9 @@ class Sweep:
         for eps in self.job.by_chance:
             _, judged = self._attempt(Noise(), self.clean.rows.at(eps))
             self.by_chance.append(judged)
-            self._oracle.tried.append(Tried(eps, judged.lead, judged.success))
+            self._oracle.tried.append(
+                Tried(float(judged.distance.max()), judged.lead, judged.success)
+            )
 
     def _worst_case(self, budgets: Sequence[float]) -> None:
         attack, everyone = self.attack, self.clean.rows

@@ -46,7 +46,10 @@ def answer(run: Run) -> Answer:
             "not count as right."
         )
     loss = f"{how_many(run, fooled, len(attacked))} {_outcome(run)} by {change_of(run, eps)}."
-    return Answer(*_verdict(run, eps, share), loss, details, who(run), _usual(run), _steps(run))
+    tone, verdict = (
+        ("bad", "No answer under attack") if silent > fooled else _verdict(run, eps, share)
+    )
+    return Answer(tone, verdict, loss, details, who(run), _usual(run), _steps(run))
 
 
 def how_many(run: Run, count: int, total: int) -> str:
@@ -58,6 +61,8 @@ def how_many(run: Run, count: int, total: int) -> str:
         which += f", leaving out those of “{run.settings.target}” itself,"
     if total == 1:
         return f"The one {group}{which} was" + ("" if count else " not")
+    if total == count == 2:
+        return f"Both {group}s{which} were"
     if count in (0, total):
         return f"{'Every one' if count else 'None'} of the {counted(total, group)}{which} was"
     share = f"{min(max(count / total, 0.01), 0.99):.0%}"
@@ -145,11 +150,10 @@ def _details(run: Run, eps: float) -> list[str]:
             "exists only inside a program. A real file has to move pixels by a whole level."
         )
     if settings.by_chance and run.control:
-        point = min(run.control.curve[1:], key=lambda point: abs(point.eps - eps))
-        lost = tally.successes(point)
+        lost = tally.successes(min(run.control.curve, key=lambda point: abs(point.eps - eps)))
         details.append(
-            f"By chance alone, {words.phrase.format(words.plain(point.eps))} "
-            f"{'turned' if settings.target else 'fooled'} {lost:,} of them."
+            f"That is the worst that a search found. By chance, at just that strength, it is "
+            f"{lost:,} of them."
         )
     if settings.target is not None:
         point = tally.curve([eps])[0]
@@ -161,12 +165,8 @@ def _details(run: Run, eps: float) -> list[str]:
 
 def _usual(run: Run) -> str:
     settings, half = run.settings, Tally.of(run).halfway()
-    if settings.change and (losses := yardsticks.losses(run, f"{settings.change}:strong")):
-        mild = yardsticks.losses(run, f"{settings.change}:mild")
-        return (
-            f"By chance, {yardsticks.MODELS} lost {mild} of their right answers at the mild "
-            f"setting of brittle check, and {losses} at the strong one."
-        )
+    if settings.change and (sentence := yardsticks.about_change(run, settings.change)):
+        return sentence
     is_plain = not (settings.target or settings.source or settings.queries or settings.through)
     if not (is_plain and settings.norm == "linf" and yardsticks.applies_to(run)):
         return yardsticks.NONE

@@ -43,7 +43,7 @@ def comparison(compared: Comparison) -> Group:
 def as_text(renderable: RenderableType) -> str:
     console = Console(width=100, color_system=None, force_jupyter=False)
     with console.capture() as captured:
-        console.print(renderable)
+        console.print(renderable, crop=False)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 

@@ -15,6 +15,7 @@ NONE = (
 class Losses(NamedTuple):
     """The least and the most of their right answers that those models lost, in percent."""
 
+    setting: str  # at 224 pixels
     least: int
     most: int
 
@@ -23,7 +24,7 @@ class Losses(NamedTuple):
 
 
 # By the name of a line of a check.
-_LOSSES: dict[str, tuple[int, int]] = {}
+_LOSSES: dict[str, tuple[str, int, int]] = {}
 
 
 def applies_to(run: Run) -> bool:
@@ -32,3 +33,13 @@ def applies_to(run: Run) -> bool:
 
 def losses(run: Run, line: str) -> Losses | None:
     return Losses(*_LOSSES[line]) if line in _LOSSES and applies_to(run) else None
+
+
+def about_change(run: Run, name: str) -> str | None:
+    mild, strong = losses(run, f"{name}:mild"), losses(run, f"{name}:strong")
+    if not mild or not strong:
+        return None
+    return (
+        f"By chance, {MODELS} lost {mild} of their right answers at {mild.setting}, and {strong} "
+        f"at {strong.setting}."
+    )

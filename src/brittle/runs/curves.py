@@ -185,6 +185,7 @@ def telling_budget(run: Run) -> float:
     half, budgets = Tally.of(run).halfway(), [point.eps for point in run.curve]
     if half is None:
         return budgets[-1]
+    budgets = run.settings.by_chance or budgets  # so that chance and search can be told together
     if run.settings.eps is None and run.settings.norm == "linf" and (span := run.wording.span):
         return math.ceil(half / span * 255 - 1e-3) * span / 255 or span / 255
     return next((eps for eps in budgets if half <= at_most(eps)), half)

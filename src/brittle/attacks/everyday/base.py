@@ -26,5 +26,5 @@ def mildest_known(oracle: Oracle[Threat], rows: Rows) -> Tensor:
     """The size of each row's closest example so far, also of those that chance has brought."""
     mildest = oracle.best.distance[rows.image]
     for tried in oracle.tried:
-        mildest = mildest.minimum(torch.where(tried.success[rows.image], tried.eps, torch.inf))
+        mildest = mildest.minimum(torch.where(tried.success[rows.image], tried.size, torch.inf))
     return mildest

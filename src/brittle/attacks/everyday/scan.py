@@ -17,9 +17,12 @@ from brittle.goals import margin
 from brittle.threats import Threat
 from brittle.threats.changes import Change, Pose
 
+_STEPS = 100
 _OPENERS = 5  # even steps, which are tried before the forecast is trusted
 _GAIN_POWER = 0.4  # a step milder is worth much, since curves are steep in places
 _MOST_TRIES = 30
+# Labels give no warning, so nearly any try looks worthwhile, and only a limit keeps them few.
+_MOST_ON_LABELS, _WORTH_ON_LABELS = 12, 0.04
 _THRIFT = {"quick": 3.0, "standard": 1.0, "thorough": 0.0}
 
 
@@ -33,10 +36,11 @@ class Texture(NamedTuple):
     growth: float  # by how much more it all swings at the strong end
     has_outliers: bool
     least_worth: float  # of a try: its chance of success, times what that would gain
+    faith_in_labels: float = 1.0  # how much surer two like answers make it of what lies between
 
 
 _TEXTURES = {
-    "smooth": Texture(4, 0.1, 1.9, 0.1, 0, False, 0.11),
+    "smooth": Texture(4, 0.1, 1.9, 0.1, 0, False, 0.11, faith_in_labels=2),
     "uneven": Texture(16, 0.3, 1, 0.003, 0, True, 0.08),
     "jagged": Texture(4, 0.1, 1, 0.1, 1, False, 0.11),
 }
@@ -53,8 +57,7 @@ class Scan(Everyday):
         change: Change = oracle.threat
         budgets = [eps for eps in oracle.budgets or [] if eps > 0]
         largest = max(budgets, default=change.strengths.most)
-        steps = [0.0, *change.steps(largest), *budgets, *(tried.eps for tried in oracle.tried)]
-        strengths = torch.tensor(steps, dtype=torch.float32).unique()
+        strengths = _strengths(change, largest, [*budgets, *(tried.size for tried in oracle.tried)])
         is_jagged_photo = change.texture == "jagged" and change.sees_photos
         texture = _JAGGED_PHOTOS if is_jagged_photo else _TEXTURES[change.texture]
         places = strengths.double() / max(largest, change.strengths.most)
@@ -65,20 +68,32 @@ class Scan(Everyday):
 
         hear(0.0, oracle.images.goal.lead(oracle.clean_logits))
         for tried in oracle.tried:
-            hear(tried.eps, tried.lead)
+            hear(tried.size, tried.lead)
         openers = torch.zeros_like(strengths, dtype=torch.bool)
         for fifth in range(1, _OPENERS + 1):
             openers[(strengths - largest * fifth / _OPENERS).abs().argmin()] = True
-        least = texture.least_worth * _THRIFT[self.effort]
-        for _ in range(_OPENERS + _MOST_TRIES if least else len(strengths)):
+        thrift = _THRIFT[self.effort]
+        for tries in range(_OPENERS + _MOST_TRIES if thrift else len(strengths)):
+            is_blind = forecast.is_flat
             gain = _gain(strengths, mildest_known(oracle, rows).cpu().float(), budgets, largest)
-            chance = _chance(forecast.promise(), texture).clamp_min(1e-30).where(~openers, 1e3)
-            worth, choice = (chance * gain * ~forecast.is_known).max(1)
-            if not (goes_on := worth > least).any():
+            faith = torch.where(is_blind, texture.faith_in_labels, 1.0)[:, None]
+            chance = _chance(faith * forecast.promise(), texture).clamp_min(1e-30)
+            worth, choice = (chance.where(~openers, 1e3) * gain * ~forecast.is_known).max(1)
+            goes_on = worth > thrift * torch.where(is_blind, _WORTH_ON_LABELS, texture.least_worth)
+            if thrift and not budgets and tries + len(oracle.tried) >= _MOST_ON_LABELS:
+                goes_on &= ~is_blind
+            if not goes_on.any():
                 return
             rows, forecast, choice = rows[goes_on], forecast[goes_on], choice[goes_on]
             x = self.craft(oracle, rows.at(strengths[choice].to(rows.eps)))
             forecast.hear(choice, oracle.score(rows, x, margin))
+
+
+def _strengths(change: Change, largest: float, others: list[float]) -> Tensor:
+    """A hundred even steps and `others`, without those that give the same image."""
+    asked = torch.tensor([*(largest * step / _STEPS for step in range(_STEPS + 1)), *others])
+    rising = change.reached(asked).minimum(asked).sort().values
+    return rising[torch.cat([rising[:1] == 0, rising.diff() > 1e-6 * largest])]
 
 
 def _covariance(places: Tensor, texture: Texture) -> Tensor:
@@ -93,12 +108,12 @@ def _gain(strengths: Tensor, mildest: Tensor, budgets: list[float], largest: flo
     """[rows, strengths]: what a failure there would be worth."""
     if budgets:  # it counts only if it reaches a smaller one, and then in full
         edges = strengths.new_tensor(budgets)
-        steps = 100.0 * (
+        steps = _STEPS * (
             torch.bucketize(strengths, edges) < torch.bucketize(mildest, edges)[:, None]
         )
     else:
-        steps = (100 * (mildest[:, None] - strengths) / largest).clamp_min(0)
-        steps = steps.minimum(101 - 100 * strengths / largest)
+        steps = (_STEPS * (mildest[:, None] - strengths) / largest).clamp_min(0)
+        steps = steps.minimum(1 + _STEPS * (1 - strengths / largest))
     return steps.double() ** _GAIN_POWER
 
 

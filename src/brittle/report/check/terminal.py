@@ -1,8 +1,9 @@
 """A check as text."""
 
 from rich.console import Group
+from rich.text import Text
 
-from brittle.names import counted
+from brittle.names import counted, printable
 from brittle.report.check import words
 from brittle.report.check.decision import decide
 from brittle.report.story import Share
@@ -16,12 +17,12 @@ def summary(check: Check) -> Group:
     run, decision = check.clean, decide(check)
     rows = []
     for line in check.lines.values():
-        share, lost = words.accuracy(line), f"{line.share_lost:.0%}" if line.eps else ""
-        cells = words.strength(line), share.fraction, share.percent, share.span, lost
+        share = words.accuracy(line)
+        cells = words.strength(line), share.fraction, share.percent, share.span
         rows.append([line.name, *cells, words.rating(line)])
-    headings = ["Row", "Setting", "Right", "Accuracy", "95% interval", "Lost", ""]
+    headings = ["Row", "Setting", "Right", "Accuracy", "95% interval", ""]
     left_out = (f"Left out: {r.name}. {r.left_out}" for r in check.card.rows if r.left_out)
-    steps = (f"Next: {step.why} {step.command}".rstrip() for step in decision.steps)
+    steps = [part for step in decision.steps for part in (text(step.why), _whole(step.command))]
     return Group(
         text(
             f"{run.model.name} on {counted(len(run.images), 'image')} from {run.data.name}", "bold"
@@ -31,7 +32,8 @@ def summary(check: Check) -> Group:
         *remarks([f"{finding} [{finding.code}]" for finding in words.findings(check)]),
         *(text(line, "bold yellow") for line in [words.stopped_line(check)] if line),
         text(f"Fit to ship? {decision.verdict}.", "bold"),
-        *map(text, [decision.everyday, decision.attackers, *steps]),
+        *map(text, [decision.everyday, decision.attackers]),
+        *steps,
     )
 
 
@@ -57,3 +59,8 @@ def comparison_table(compared: CheckComparison) -> TextTable:
         rows.append(row)
     later = [heading for name in compared.names[1:] for heading in (name, "Points")]
     return TextTable(["Row", "Setting", compared.names[0], *later], rows)
+
+
+def _whole(command: str) -> Text:
+    """On one line however long, so that it can be copied."""
+    return Text(f"  {printable(command)}".rstrip(), "cyan", no_wrap=True, overflow="ignore")

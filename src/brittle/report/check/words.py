@@ -37,6 +37,10 @@ def sentence(line: Line) -> str:
     return f"{fooled} fooled by {answer.change_of(line.run, line.eps)}."
 
 
+def about_guide(line: Line) -> str:
+    return " ".join(note for note in line.run.notes if note.startswith("The search"))
+
+
 def row_line(check: Check, row: Row) -> str:
     """For a terminal, as soon as the row is done."""
     lines = check.lines_of(row)

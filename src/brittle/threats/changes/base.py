@@ -64,9 +64,9 @@ class Change(Threat):
     def ceiling(self) -> float:
         return self.possible * (self.side if self.unit == " px" else 1)
 
-    def steps(self, largest: float) -> list[float]:
-        """The strengths that a search chooses among."""
-        return [largest * step / 100 for step in range(1, 101)]
+    def reached(self, strengths: Tensor) -> Tensor:
+        """What is really done for each strength. A change that comes in steps stays within it."""
+        return strengths
 
     def obstacle(self) -> str | None:
         """Why it cannot be applied to this model's input."""
@@ -84,7 +84,8 @@ class Change(Threat):
         return torch.cat([eps[:, None], uniform(keys, 2).to(eps)], 1).to(origin)
 
     def measure(self, origin: Tensor, parameters: Tensor) -> Tensor:
-        return parameters[:, 0].abs()
+        asked = parameters[:, 0].abs()
+        return self.reached(asked).minimum(asked)
 
     def render(self, origin: Tensor, parameters: Tensor) -> Tensor:
         """An 8-bit image stays one, so the example is exactly what its file holds."""

@@ -1,6 +1,5 @@
 """Changes that put something into the picture."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -48,13 +47,13 @@ class Jpeg(Change):
     channels = (1, 3)
 
     def apply(self, images: Tensor, parameters: Tensor) -> Tensor:
-        qualities = 100 - (parameters[:, 0] + 1e-3).floor()
+        qualities = 100 - self.reached(parameters[:, 0])
         return in_groups(
             images, qualities, lambda rows, quality: recoded(images[rows], "JPEG", quality)
         )
 
-    def steps(self, largest: float) -> list[float]:
-        return [float(step) for step in range(1, math.floor(largest) + 1)] or [largest]
+    def reached(self, strengths: Tensor) -> Tensor:
+        return (strengths + 1e-3).floor()
 
     def budgets_to_show(self, distances: Sequence[float]) -> list[float]:
         most = self.strengths.most

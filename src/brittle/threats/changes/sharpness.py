@@ -1,7 +1,5 @@
 """Changes that take detail away."""
 
-from itertools import compress
-
 import torch
 from kornia.filters import gaussian_blur2d
 from torch import Tensor
@@ -35,7 +33,7 @@ class MotionBlur(Change):
     meaning = "how many pixels the camera moves, along a line in a random direction"
     phrase = "a camera shake of {}"
     unit = " px"
-    on_photos, on_small_images = Strengths(6, 18, 35), Strengths(2, 4, 7)
+    on_photos, on_small_images = Strengths(4, 12, 30), Strengths(2, 4, 7)
     possible = 0.5
 
     def apply(self, images: Tensor, parameters: Tensor) -> Tensor:
@@ -66,14 +64,11 @@ class LowResolution(Change):
     on_photos, on_small_images = Strengths(0.5, 0.75, 0.85), Strengths(0.2, 0.4, 0.6)
     texture = "uneven"
 
-    def steps(self, largest: float) -> list[float]:
-        """On a small image, many strengths give one size. Each size comes at its first."""
-        steps = super().steps(largest)
-        sides = self._sides(torch.tensor([0.0, *steps]))
-        return list(compress(steps, (sides.diff() < 0).tolist()))
+    def reached(self, strengths: Tensor) -> Tensor:
+        return 1 - self._sides(strengths) / self.side
 
     def _sides(self, strengths: Tensor) -> Tensor:
-        return (self.side * (1 - strengths)).round().clamp_min(1)
+        return (self.side * (1 - strengths) - 1e-3).ceil().clamp_min(1)
 
     def apply(self, images: Tensor, parameters: Tensor) -> Tensor:
         height, width = images.shape[2:]
