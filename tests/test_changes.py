@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import Wrapped, codes
+from helpers import codes
 from PIL import Image
 from torch import nn
 from torchvision.transforms.v2 import functional as T
@@ -167,8 +167,9 @@ def test_the_worst_pose_beats_a_grid_for_far_less(digits):
     for options in ({}, {"eps": [5, 10]}, {"eps": 10, "batch_size": 7}):
         other = brittle.evaluate(digits.model, digits.data, change="pose", **options)
         assert other.accuracy(10) == pytest.approx(result.accuracy(10), abs=0.051)
-    labels = Wrapped(digits.model, after=lambda z: z.argmax(1))
-    on_labels = brittle.evaluate(labels, digits.data, change="pose", eps=10, classes=range(10))
+    on_labels = brittle.evaluate(
+        lambda x: digits.model(torch.from_numpy(x)).argmax(1), digits.data, change="pose", eps=10
+    )
     assert on_labels.curve[0].correct <= left + 1
 
 

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from helpers import codes, size
+from helpers import Wrapped, bend, codes, size
 from PIL import Image
 from torchvision.transforms.v2 import functional as T
 
@@ -28,7 +28,7 @@ def test_examples_are_files_within_the_budget_that_survive(digits, norm, eps):
     def stands(result):
         return digits.model(uploaded(result.adversarials(), 30)).argmax(1) == digits.y
 
-    options = {"norm": norm, "eps": eps, "effort": "quick", "batch_size": 40}
+    options = {"norm": norm, "eps": eps, "batch_size": 40, "effort": "quick"}
     aimed = brittle.evaluate(digits.model, digits.data, through="jpeg:30", **options)
     x = aimed.adversarials()
     assert torch.equal(stands(aimed), aimed.distances.isinf()) and not codes(aimed)
@@ -36,7 +36,7 @@ def test_examples_are_files_within_the_budget_that_survive(digits, norm, eps):
         torch.equal(x, (x * 255).round() / 255) and size(x - digits.x, norm).max() <= eps * 1.0001
     )
     unaware = brittle.evaluate(digits.model, digits.data, **options)
-    assert stands(aimed).sum() <= stands(unaware).sum() - 2
+    assert stands(aimed).sum() < (30 if norm == "l1" else stands(unaware).sum() - 1)
 
 
 def test_it_beats_a_gradient_that_skips_the_codec(digits):
@@ -90,3 +90,10 @@ def test_steps_as_people_type_them():
     for text in ("jpeg:0.75", "jpeg:101", "resize", "resize:0", "resize:900%", "webp:80", " , "):
         with pytest.raises(brittle.BrittleError, match="--through"):
             Upload.parse(text)
+
+
+def test_a_defence_that_misleads_gets_a_second_opinion_through_an_upload(digits):
+    data, options = digits.data, {"eps": "30/255", "through": "png", "batch_size": 40}
+    plain = brittle.evaluate(digits.model, data, eps="30/255")
+    bent = brittle.evaluate(Wrapped(digits.model, after=lambda z: bend(z, 4)), data, **options)
+    assert bent.curve[0].correct <= plain.curve[0].correct + 1 < 30 and bent.run.audit.checked

@@ -166,6 +166,7 @@ class Oracle(Generic[ThreatT]):
 
     def ask(self, rows: Rows, x: Tensor, loss: Loss, blur: Tensor | None = None) -> Answer:
         """The loss and its gradient, with the model's activations blurred by `blur` per row."""
+        x = self.threat.render(rows.origin, x)  # in a ball that is `x`, or else its 8-bit file
         if self.coarse:
             logits, gradient = self._mixed(self.coarse, rows, x, loss, blur)
         else:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brittle.attacks.auto import Auto
 from brittle.attacks.auto.climb import Schedule
 from brittle.attacks.base import Automatic
 from brittle.attacks.oracle import Moving, Oracle, Rows
@@ -25,7 +26,11 @@ _PRECISION = 1.1  # without a budget, how close the sizes that work and fail hav
 
 @dataclass(frozen=True)
 class Surviving(Automatic):
-    """Every point that it tries is a real 8-bit image that goes through the real steps."""
+    """Every point that it tries is a real 8-bit image that goes through the real steps.
+
+    Steady climbs cope best with a codec's jumps. What they leave goes to the race, which copes
+    best with a rough model.
+    """
 
     norms = ("linf", "l2", "l1")
     uses_budget = True
@@ -52,6 +57,8 @@ class Surviving(Automatic):
             aim = aims[min(place or 0, len(aims) - 1)]
             start = ball.random_inside(aim.origin, aim.eps, fork(aim.key, "surviving", number))
             lead[enters] = lead[enters].maximum(_climb(oracle, aim, start, _LONG, rounded_margin))
+        if len(left := rows[(rows.eps > 0) & ~oracle.broken(rows)]) and self.effort != "quick":
+            Auto(self.effort).craft(oracle, left)
         return oracle.outcome(rows)
 
     def minimise(self, oracle: Oracle[Any], rows: Rows) -> None:

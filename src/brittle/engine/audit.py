@@ -16,6 +16,7 @@ from brittle.attacks import Attack, Auto, MinimalAttack
 from brittle.attacks.auto import SLIGHT
 from brittle.attacks.auto.audit import Means, all_means
 from brittle.attacks.auto.dash import negligible_distance
+from brittle.attacks.surviving import Surviving
 from brittle.engine.job import Clean, Job
 from brittle.engine.journal import Journal, Part
 from brittle.engine.sweep import Sweep
@@ -30,6 +31,7 @@ from brittle.threats import Ball
 # Writes files for attacked images, from their positions, records and best examples.
 Save = Callable[[Job, Clean, list[int], list[ImageRecord], Tensor], None]
 
+_FULL_STRENGTH = [form(effort) for form in (Auto, Surviving) for effort in ("standard", "thorough")]
 _SAMPLE, _PARTICULAR_SAMPLE = 8, 24
 # At a budget, few of a misled run's survivors may be in reach. An inner guide's try is cheap.
 _INNER_SAMPLE = 100
@@ -51,7 +53,7 @@ class Auditor:
         """Only a full `auto` claims a strength to check. Without gradients, it has a finding."""
         has_gradient = job.guide.has_gradient and not isinstance(job.guide, Estimate)
         for place, attack in enumerate(job.attacks):
-            if type(attack) is Auto and attack.effort != "quick" and has_gradient:
+            if attack in _FULL_STRENGTH and has_gradient:
                 return cls(job, journal, save, place) if job.budgets != [0] else None
         return None
 
@@ -168,7 +170,7 @@ class Auditor:
             if outcome.example and outcome.example.distance < self._distance(image):
                 closer.append(row)
             _merge(image.outcomes[self.attack], outcome, job.budgets or [])
-        x = sweep.best.x[closer]
+        x = job.threat.render(clean.rows.origin, sweep.best.x)[closer]
         if closer and examples is not None:
             examples[[places[row] for row in closer]] = x.cpu().view(-1, *job.scorer.shape)
         if closer and self.save:

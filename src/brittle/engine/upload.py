@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from brittle.engine.job import Job
 from brittle.errors import BrittleError
+from brittle.models.preflight import Inside
 from brittle.models.scorer import Scorer
 from brittle.threats.upload import Upload
 
@@ -24,6 +25,10 @@ def behind_upload(job: Job, upload: Upload) -> Job:
     def behind(scorer: S) -> S:
         return scorer.behind(partial(upload, bounds=job.model.bounds), scorer.shape)
 
+    def look_inside() -> Inside:
+        inside = job.look_inside()
+        return inside._replace(guides=tuple((name, behind(guide)) for name, guide in inside.guides))
+
     return replace(
         job,
         upload=upload,
@@ -32,6 +37,7 @@ def behind_upload(job: Job, upload: Upload) -> Job:
         guide=behind(job.guide),
         own_guide=behind(job.own_guide),
         crafting_guide=behind(job.crafting_guide),
+        look_inside=look_inside,
         coarse=job.coarse and behind(job.coarse),
         notes=[*job.notes, f"Every image, unchanged ones too, went through {upload} first."],
     )

@@ -46,9 +46,9 @@ def answer(run: Run) -> Answer:
             "not count as right."
         )
     loss = f"{how_many(run, fooled, len(attacked))} {_outcome(run)} by {change_of(run, eps)}."
-    tone, verdict = (
-        ("bad", "No answer under attack") if silent > fooled else _verdict(run, eps, share)
-    )
+    tone, verdict = _verdict(run, eps, share)
+    if silent > fooled:
+        tone, verdict = "bad", "No answer under attack"
     return Answer(tone, verdict, loss, details, who(run), _usual(run), _steps(run))
 
 
