@@ -43,7 +43,7 @@ def test_it_beats_a_gradient_that_skips_the_codec(digits):
     skipping = torch.nn.Sequential(brittle.BPDA(lambda x: uploaded(x, 10)), digits.model)
     plain = brittle.evaluate(skipping, digits.data, eps="16/255", attack="pgd:steps=30")
     aimed = brittle.evaluate(
-        digits.model, digits.data, eps="16/255", through="jpeg:10", batch_size=40
+        digits.model, digits.data, eps="16/255", through="jpeg:10", batch_size=40, effort="quick"
     )
     assert aimed.curve[0].correct < plain.curve[0].correct - 3
 

@@ -24,7 +24,37 @@ class Losses(NamedTuple):
 
 
 # By the name of a line of a check.
-_LOSSES: dict[str, tuple[str, int, int]] = {}
+_LOSSES: dict[str, tuple[str, int, int]] = {
+    "blur:mild": ("1 px", 1, 20),
+    "blur:strong": ("3 px", 22, 70),
+    "motion-blur:mild": ("4 px", 3, 17),
+    "motion-blur:strong": ("12 px", 18, 63),
+    "noise:mild": ("8/255", 4, 18),
+    "noise:strong": ("25/255", 11, 45),
+    "jpeg:mild": ("quality 50", 1, 10),
+    "jpeg:strong": ("quality 15", 4, 22),
+    "low-resolution:mild": ("50%", 1, 25),
+    "low-resolution:strong": ("75%", 14, 53),
+    "darker:mild": ("40%", 1, 6),
+    "darker:strong": ("75%", 4, 26),
+    "brighter:mild": ("25%", 1, 8),
+    "brighter:strong": ("60%", 3, 17),
+    "contrast:mild": ("40%", 4, 7),
+    "contrast:strong": ("70%", 7, 24),
+    "colour-cast:mild": ("10%", 3, 10),
+    "colour-cast:strong": ("30%", 4, 14),
+    "zoom:mild": ("20%", 0, 10),
+    "zoom:strong": ("60%", 7, 20),
+    "occlusion:mild": ("5%", 1, 13),
+    "occlusion:strong": ("15%", 4, 27),
+    "pose:mild": ("5°", 0, 10),
+    "pose:strong": ("15°", 1, 18),
+    "worst-pose": ("15°", 24, 60),
+    "weights:mild": ("1/255", 100, 100),
+    "weights:strong": ("4/255", 100, 100),
+    "upload": ("2/255", 100, 100),
+    "outsider": ("8/255", 100, 100),
+}
 
 
 def applies_to(run: Run) -> bool:
