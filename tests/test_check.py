@@ -107,7 +107,7 @@ def test_checks_compare_row_by_row(checks, cli, tmp_path):
 def test_the_decision_follows_the_mild_changes(checks):
     good, labels = (decide(brittle.load(folder).check) for folder in (checks.good, checks.labels))
     assert good.verdict.startswith("For everyday use") and labels.verdict.startswith("Not yet")
-    assert "darker (40%)" in labels.everyday
+    assert "darker at 40%" in labels.everyday
 
 
 def test_colour_images_without_labels_or_a_folder(colours):

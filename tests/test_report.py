@@ -322,3 +322,13 @@ def test_in_print_a_heading_stays_with_its_pictures(browser, result):
         block = page.locator(".together", has_text=heading)
         assert block.evaluate("(e) => getComputedStyle(e).breakInside") == "avoid"
         assert block.locator("img:visible").count() > 0
+
+
+def test_long_file_names_do_not_widen_the_page(browser, colours, tmp_path):
+    data = shutil.copytree(colours.data, tmp_path / "data")
+    for path in data.glob("*/*.png"):
+        path.rename(path.with_stem("photograph" * 12 + path.stem))
+    brittle.evaluate(colours.model, data, change="darker", eps=1, out=tmp_path / "run")
+    for width in (390, 1200):
+        page = visit(browser, tmp_path / "run/report.html", width)
+        assert fits(page, width) and page.locator(".portrait img:visible").count() == 12

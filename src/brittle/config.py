@@ -214,7 +214,7 @@ class CheckConfig(_Judging, _Matching, _Running, ModelConfig):
         list[str],
     )
     limit: int | None = option(500, "The most images to use: a fixed sample across classes.")
-    sample: int | None = option(None, "Images for each costly row. [default: 16 to 60]", int)
+    sample: int | None = option(None, "Images for each costly row. [default: 54, or 16]", int)
 
 
 @dataclass(frozen=True)

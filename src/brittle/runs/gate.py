@@ -132,7 +132,7 @@ def _doubts_about_pair(comparison: Comparison, name: str) -> list[Finding]:
 def _check_difference(d: Difference, wording: Wording, tolerance: float | None) -> Verdict:
     low, high = d.interval
     text = (
-        f"{d.run} at {wording.short(d.eps)}: {100 * d.change:+.1f} points "
+        f"{d.run} at {(wording.plain if wording.phrase else wording.short)(d.eps)}: {100 * d.change:+.1f} points "
         f"({100 * low:+.1f} to {100 * high:+.1f})"
     )
     if tolerance is None and high < 0:

@@ -9,6 +9,7 @@ from brittle.runs.check.card import UNCHANGED, Row
 from brittle.runs.wording import is_photo_sized
 from brittle.threats.changes import CHANGES, Change, Pose
 
+_SAMPLE = 54  # the fewest on which an unchanged model passes the usual gate against regression
 _QUERIES = 100
 _UPLOAD = "jpeg:75"
 _NO_GRADIENT = "It needs the model's gradients: give a torch or ONNX model."
@@ -55,7 +56,7 @@ def _everyday(change: Change) -> Planned:
 def _worst_pose(job: Job) -> Planned:
     pose = Pose().within(job.model.bounds, job.scorer.shape)
     row = _search("worst-pose", "The worst pose", {"": pose.strengths.strong}, pose.obstacle())
-    return Planned(row, {"change": pose.name}, passes=60, sample=30)
+    return Planned(row, {"change": pose.name}, passes=60, sample=_SAMPLE)
 
 
 def _attackers(job: Job) -> Iterator[Planned]:
@@ -66,11 +67,11 @@ def _attackers(job: Job) -> Iterator[Planned]:
 
     budgets = {"mild": level, "strong": levels.strong * level}
     row = _search("weights", "An attacker with the weights", budgets, blind)
-    yield Planned(row, {"save_images": not no_file}, passes=15, sample=60)
+    yield Planned(row, {"save_images": not no_file}, passes=15, sample=_SAMPLE)
 
     budgets = {"": levels.upload * level}
     row = _search("upload", "The same, through an upload", budgets, blind or no_file)
-    yield Planned(row, {"through": _UPLOAD}, passes=15, sample=40)
+    yield Planned(row, {"through": _UPLOAD}, passes=15, sample=_SAMPLE)
 
     row = _search("outsider", "An attacker who can only ask", {"": levels.outsider * level}, None)
     queries = _QUERIES * (10 if job.scorer.draws > 1 else 1)  # each answer then takes many draws

@@ -14,6 +14,7 @@ from brittle.runs.intervals import interval
 from brittle.runs.trust import doubts
 
 _ATTACKERS = ("weights", "upload", "outsider")
+_SLACK = 5  # points, since the other models' losses come from samples too
 _PEOPLE = {
     "upload": "someone with the weights who can only upload a JPEG",
     "outsider": "an outsider who can only ask the model",
@@ -108,7 +109,7 @@ def _everyday(check: Check) -> str:
 
 
 def _named(lines: Sequence[Line]) -> str:
-    names = " and ".join(f"{line.run.wording.title} ({words.strength(line)})" for line in lines)
+    names = " and ".join(f"{line.run.wording.title} at {words.strength(line)}" for line in lines)
     return f"{'is' if len(lines) == 1 else 'are'} {names}"
 
 
@@ -143,8 +144,8 @@ def _usual(check: Check) -> str:
     worse, better = [], []
     for line, losses in known:
         low, high = (100 * end for end in interval(line.lost, line.right_before))
-        worse += [line.name] * (low > losses.most)
-        better += [line.name] * (high < losses.least and not doubts(line.run))
+        worse += [line.name] * (low > losses.most + _SLACK)
+        better += [line.name] * (high < losses.least - _SLACK and not doubts(line.run))
     if not worse and not better:
         return f"Yes: on no row is it clearly worse or better than {yardsticks.MODELS}."
     parts = [
