@@ -45,6 +45,9 @@ def test_gates_on_rows_and_their_exit_codes(checks, cli, tmp_path):
     done = cli(*checks.command, *gates, "--out", folder)
     assert done.code == 1 and "PASS: blur:mild" in done.out and "FAIL: weights:strong" in done.out
     assert "No: it fails your gate" in done.out and done.err.startswith("Unchanged images: ")
+    assert f"brittle evaluate {checks.command[1]} {checks.data} --change" in done.out
+    page = (folder / "report.html").read_text()
+    assert "evaluate PATH/TO/model PATH/TO/new.npz" in page and str(checks.data) not in page
     checked = brittle.load(folder)
     assert counts(checked) == counts(brittle.load(checks.good)) and len(checked.verdicts) == 12
     assert checked.meets("at least 80% at unchanged") and not checked.meets("99%@zoom")
@@ -101,17 +104,21 @@ def test_checks_compare_row_by_row(checks, cli, tmp_path):
     assert (
         cli("compare", checks.good, checks.good, "--no-regression", "--tolerance", "40%").code == 0
     )
+    assert (
+        cli("compare", checks.labels, checks.good, "--no-regression", "--tolerance", "40%").code
+        == 2
+    )
     assert "with other checks" in cli("compare", checks.good, checks.good / "rows/blur").err
 
 
 def test_the_decision_follows_the_mild_changes(checks):
     good, labels = (decide(brittle.load(folder).check) for folder in (checks.good, checks.labels))
     assert good.verdict.startswith("For everyday use") and labels.verdict.startswith("Not yet")
-    assert "darker at 40%" in labels.everyday
+    assert "an image 40% darker, costs" in labels.everyday
 
 
 def test_colour_images_without_labels_or_a_folder(colours):
     checked = brittle.check(brittle.load_model(colours.model), torch.rand(3, 3, 16, 16), sample=1)
     assert not checked.left_out and checked.accuracy() == 1
-    assert "No decision, until this is put right: unlabelled" in repr(checked)
+    assert "No decision: put the findings right" in repr(checked) and "require" not in repr(checked)
     assert "fit to ship" in checked._repr_html_()

@@ -332,3 +332,12 @@ def test_long_file_names_do_not_widen_the_page(browser, colours, tmp_path):
     for width in (390, 1200):
         page = visit(browser, tmp_path / "run/report.html", width)
         assert fits(page, width) and page.locator(".portrait img:visible").count() == 12
+
+
+def test_a_patch_names_each_image_once_by_its_best_placement(browser, digits, tmp_path):
+    result = brittle.patch(digits.model, digits.data, target=8, steps=15, area="15%", out=tmp_path)
+    count, hits = len(result.run.images) // 8, result.distances.view(8, -1)
+    assert (hits[0].isinf() & hits.isfinite().any(0)).any()  # only in a later placement
+    page = visit(browser, tmp_path / "report.html")
+    assert page.locator("#images tr[data-class]").count() == count
+    assert f"of the {result.curve[0].eligible} placements on images" in page.inner_text(".loss")

@@ -51,8 +51,16 @@ def test_it_beats_a_gradient_that_skips_the_codec(digits):
 def test_the_smallest_file_on_a_linear_model_is_the_next_whole_level(linear):
     result = brittle.evaluate(linear.model, linear.data, through="png")
     assert torch.equal((result.distances * 255).round(), (linear.exact("linf") * 255).ceil())
-    part = brittle.evaluate(linear.model, linear.data, through="png", eps="0.9/255", attack="pgd")
-    assert part.accuracy("0.9/255") == 1 and "invalid-examples" not in codes(part)
+    for levels in range(1, 6):
+        assert (
+            result.accuracy(levels / 255) == int((linear.exact("linf") > levels / 255).sum()) / 12
+        )
+    part = brittle.evaluate(linear.model, linear.data, through="png", eps="1.9/255", attack="pgd")
+    assert part.accuracy("1.9/255") == result.accuracy("1/255") and "invalid-examples" not in codes(
+        part
+    )
+    with pytest.raises(brittle.BrittleError, match="tests nothing"):
+        brittle.evaluate(linear.model, linear.data, through="png", require="50%@0.5/255")
 
 
 def test_a_chain_with_saved_files_a_gate_and_a_comparison(colours, cli, tmp_path):
@@ -65,7 +73,7 @@ def test_a_chain_with_saved_files_a_gate_and_a_comparison(colours, cli, tmp_path
     answers = model(uploaded(x, 60, side=12)).argmax(1).tolist()
     assert (
         len(files) == 12
-        and sum(a != label for a, (label, _) in zip(answers, files, strict=True)) >= 11
+        and sum(a != label for a, (label, _) in zip(answers, files, strict=True)) == 12
     )
     assert brittle.verify(tmp_path)
     with pytest.raises(brittle.BrittleError, match="step before the model"):

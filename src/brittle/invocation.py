@@ -23,10 +23,12 @@ _ABOUT_THE_SUBJECT = (
 class Call(NamedTuple):
     text: str
     subject: list[str]  # the words that name its model and data, for a report's next command
+    private_subject: list[str]  # the same with whole paths, which are never stored
 
 
 def describe_call(function: str, config: Any) -> Call:
-    return Call(_as_typed(function, config), _subject(config))
+    subject = _subject(config)
+    return Call(_as_typed(function, config), [shareable(w, "PATH/TO/") for w in subject], subject)
 
 
 def _subject(config: Any) -> list[str]:
@@ -41,7 +43,7 @@ def _subject(config: Any) -> list[str]:
             words += [flag] if value is True else [flag, value]
     if not all(isinstance(word, str | int | float | os.PathLike) for word in words):
         return []
-    typed = [printable(shareable(str(word))) for word in words]
+    typed = [printable(word) for word in words]
     return typed if sum(map(len, typed)) < _LONGEST else []
 
 

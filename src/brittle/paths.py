@@ -11,12 +11,12 @@ _AROUND_A_PATH = re.compile(r"(hf:|timm:local-dir:|--[\w-]+=)?(.*?)((?<=\.py):\w
 _ABSOLUTE_PATH = re.compile(r"""(?<![\w.:/~])(/|[A-Za-z]:\\)[^\s'",()]+""")
 
 
-def shareable(path: PathLike) -> str:
-    """From the working folder or from home if it lies in one of them, or else its name alone."""
+def shareable(path: PathLike, gap: str = "") -> str:
+    """From the working folder or from home if it lies in either, or else `gap` and its name."""
     match = _AROUND_A_PATH.fullmatch(os.fspath(path))
     assert match
     before, middle, after = match.groups("")
-    return before + _without_whereabouts(middle) + after
+    return before + _without_whereabouts(middle, gap) + after
 
 
 def without_paths(text: str) -> str:
@@ -24,7 +24,7 @@ def without_paths(text: str) -> str:
     return _ABSOLUTE_PATH.sub(lambda match: shareable(match[0]), text)
 
 
-def _without_whereabouts(text: str) -> str:
+def _without_whereabouts(text: str, gap: str) -> str:
     home, here = Path.home(), Path.cwd()
     whole = Path(os.path.normpath(here / text))
     passes_home = home.name in Path(text).parts and whole.is_relative_to(home)
@@ -35,4 +35,4 @@ def _without_whereabouts(text: str) -> str:
         return whole.relative_to(here).as_posix()
     if whole.is_relative_to(home) and home.name:
         return ("~" / whole.relative_to(home)).as_posix()
-    return whole.name
+    return gap + whole.name

@@ -28,6 +28,7 @@ class Checked:
     check: Check
     folder: Path
     _scratch: "TemporaryDirectory[str] | None" = None  # kept alive for a check without `out`
+    _subject: list[str] | None = None  # with whole paths, for the terminal of the call that made it
 
     @property
     def name(self) -> str:
@@ -87,7 +88,7 @@ class Checked:
         return page
 
     def __rich__(self) -> Group:
-        return check_terminal.summary(self.check)
+        return check_terminal.summary(self.check, self._subject)
 
     def __repr__(self) -> str:
         return terminal.as_text(self.__rich__())

@@ -46,17 +46,20 @@ def check(config: CheckConfig) -> Checked:
         wanted = parse_requirements(card.rows, config.require)
         with writing_to(folder, CARD):
             card.seconds = _begin(folder, card)
-            job = first_checked(replace(job, known_pixels=Memory(), known_logits=Memory()))
+            job = replace(job, known_pixels=Memory(), known_logits=Memory())
+            # Gradients are tested only if a row will rely on them.
+            job = first_checked(job if job.guide.sees_inside else replace(job, budgets=[0]))
             runs: dict[str, Run] = {}
             for planned, run in run_rows(job, plan, call):
                 runs[planned.row.name] = run
                 job.reporter.say(row_line(Check(card, runs), planned.row))
             done = Check(card, runs)
-            card.command, card.gates = call.text, check_rows(done, wanted, accepted)
+            card.command, card.subject = call.text, call.subject
+            card.gates = check_rows(done, wanted, accepted)
             _add_portraits(job, done)
             card.seconds += time.perf_counter() - job.began
             write_card(folder, card)
-            checked = Checked(done, folder, scratch)
+            checked = Checked(done, folder, scratch, call.private_subject)
             if not scratch:
                 checked.report()
     return checked

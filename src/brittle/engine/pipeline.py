@@ -44,7 +44,7 @@ def run_job(job: Job, stages: Stages, command: Call, workers: int = 1) -> Run:
         stored = _summed_up_already(job, parts)
         run = job.gates.applied(stored or _sum_up(job, stages, journal, parts, setup))
         if run != stored:  # a finished run may be asked for other verdicts
-            run.provenance.command, run.provenance.subject = command
+            run.provenance.command, run.provenance.subject = command.text, command.subject
             write_run(job.folder, run)
     return run
 

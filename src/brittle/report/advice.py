@@ -11,9 +11,9 @@ class Step(NamedTuple):
     command: str
 
 
-def command(run: Run, verb: str, **options: str | bool) -> str:
+def command(run: Run, verb: str, subject: list[str] | None = None, /, **options: str | bool) -> str:
     """On the run's own model and data: in Python, unless both were given by name."""
-    subject = run.provenance.subject
+    subject = subject or run.provenance.subject
     if not subject and run.provenance.command.startswith("brittle."):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())
         return f"brittle.{verb}(model, data{keywords})".replace("'", '"')

@@ -29,7 +29,7 @@ def _conclusion(first: str, name: str, places: list[tuple[str, Difference]]) -> 
     worse = [(where, d) for where, d in places if d.interval[1] < 0]
     if not better and not worse:
         if not any(d.gained or d.lost for _, d in places):
-            return f"{name} and {first} get the very same images right in every test."
+            return f"{name} and {first} get the very same images right wherever they were compared."
         widest = max(abs(end) for _, d in places for end in d.interval)
         return (
             f"These images show no difference between {name} and {first}, though one of up to "

@@ -67,8 +67,8 @@ def finder(run: Run, folder: Path, fragile: Mapping[int, str], ranking: str) -> 
             entries.append(entry(position, *urls))
         return entries
 
-    once = range(len(run.images) // run.repeats)
-    order = [*fates, *(position for position in once if position not in fates)]
+    count = len(run.images) // run.repeats
+    order = [*fates, *sorted({*range(count)} - {position % count for position in fates})]
     labels = {image.label: run.class_name(image.label) for image in run.images}
     return Finder(
         errors=with_pictures(errors),

@@ -158,9 +158,9 @@ def _threat(run: Run) -> dict[str, object]:
     means_the_same_at_any_size = settings.norm == "linf" or is_in_shares
     return {
         "threat": settings.threat,
-        "change": settings.change,
+        "change": settings.change or "none",
         "norm": settings.norm,
-        "step before the model": settings.through,
+        "step before the model": settings.through or "none",
         "pixel range": list(settings.bounds),
         "target": settings.target,
         "reject class": run.reject_name,

@@ -26,11 +26,12 @@ def falls_at(run: Run) -> dict[int, float]:
     for position, image in enumerate(run.images):
         if image.is_eligible and math.isfinite(distance := tally.distance(image)):
             budgets = (run.settings.eps or []) if run.settings.eps_is_budget else []
-            size = next((eps for eps in budgets if distance <= at_most(eps)), distance)
-            once = position % (len(run.images) // run.repeats)
-            found[once] = min(size, found.get(once, math.inf))
+            found[position] = next((eps for eps in budgets if distance <= at_most(eps)), distance)
     ranked = sorted(found, key=lambda i: (found[i], run.images[i].confidence or 0))
-    return {position: found[position] for position in ranked}
+    best_placement: dict[int, int] = {}
+    for position in ranked:
+        best_placement.setdefault(position % (len(run.images) // run.repeats), position)
+    return {position: found[position] for position in best_placement.values()}
 
 
 def worth_a_portrait(run: Run, ranked: Sequence[int]) -> list[int]:

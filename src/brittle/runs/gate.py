@@ -131,9 +131,9 @@ def _doubts_about_pair(comparison: Comparison, name: str) -> list[Finding]:
 
 def _check_difference(d: Difference, wording: Wording, tolerance: float | None) -> Verdict:
     low, high = d.interval
+    budget = wording.plain(d.eps) if wording.phrase else wording.short(d.eps)
     text = (
-        f"{d.run} at {(wording.plain if wording.phrase else wording.short)(d.eps)}: {100 * d.change:+.1f} points "
-        f"({100 * low:+.1f} to {100 * high:+.1f})"
+        f"{d.run} at {budget}: {100 * d.change:+.1f} points ({100 * low:+.1f} to {100 * high:+.1f})"
     )
     if tolerance is None and high < 0:
         return Verdict(status="fail", message=f"{text}, which is a loss.")

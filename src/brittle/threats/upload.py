@@ -7,11 +7,13 @@ from typing import Self
 
 import torch
 from kornia.enhance import jpeg_codec_differentiable
+from PIL.Image import Resampling
 from torch import Tensor
 
 from brittle.budgets import Bounds
+from brittle.data.preprocessing import Size
 from brittle.errors import BrittleError
-from brittle.threats.codecs import recoded, resized
+from brittle.threats.codecs import by_pillow, recoded, resized
 
 _STEP = re.compile(r"(jpe?g|resize|png)(?:\s*[:=]?\s*([0-9]*\.?[0-9]+)\s*(%|px)?)?")
 _USUAL_QUALITY = 75
@@ -40,7 +42,7 @@ class _Jpeg:
         That slope is steepest where a coefficient is about to be rounded the other way, which is
         where a change is amplified and not erased.
         """
-        real = recoded(images, "JPEG", self.quality)
+        real = recoded(images, self.quality)
         if not images.requires_grad:
             return real
         colour = images.float().expand(-1, 3, -1, -1)
@@ -62,7 +64,7 @@ class _Resize:
         size = max(1, round(height * share)), max(1, round(width * share))
         if min(size) > _MOST_SIDE:
             raise BrittleError(f"--through would enlarge the image past {_MOST_SIDE:,} pixels.")
-        return _in_levels(resized(images, size))
+        return _rescaled(images, size)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Upload:
         for step in self.steps:
             pictures = step(pictures)
         if pictures.shape != images.shape:
-            pictures = _in_levels(resized(pictures, (images.shape[2], images.shape[3])))
+            pictures = _rescaled(pictures, (images.shape[2], images.shape[3]))
         return pictures * span + low
 
 
@@ -111,6 +113,12 @@ def _parse_step(text: str) -> _Png | _Jpeg | _Resize:
         f"Cannot use {text!r} with --through. Write jpeg:75 (a quality from 1 to 100), resize:50%, "
         "resize:128 (the shorter side) or png, or several joined by commas."
     )
+
+
+def _rescaled(pictures: Tensor, size: Size) -> Tensor:
+    """By Pillow, which rounds between its two passes, with the slope of torch's resize."""
+    real = by_pillow(pictures, lambda picture: picture.resize(size[::-1], Resampling.BILINEAR))
+    return _sloped_like(resized(pictures, size), real) if pictures.requires_grad else real
 
 
 def _in_levels(pictures: Tensor) -> Tensor:

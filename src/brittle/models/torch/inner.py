@@ -126,7 +126,8 @@ def _member(sources: list[Tensor], place: int, logits: Tensor, scale: float) -> 
     # Copies of one image score alike, so the right order averages the least away.
     orders = [Member(place, 1.0, copies_first) for copies_first in (False, True)]
     member = max(
-        orders, key=lambda m: float(m.scores(sources, *logits.shape).detach().var(0).sum())
+        orders,
+        key=lambda m: float(m.scores(sources, *logits.shape).detach().var(0, correction=0).sum()),
     )
     scores = member.scores(sources, *logits.shape).detach()
     agreement = float(_standardised(scores).gather(1, logits.argmax(1, keepdim=True)).nanmean())

@@ -1,6 +1,5 @@
 """Is the model fit to ship? A gate decides if there is one, and else a stated rule of thumb."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from brittle.errors import listing
@@ -15,9 +14,9 @@ from brittle.runs.trust import doubts
 
 _ATTACKERS = ("weights", "upload", "outsider")
 _SLACK = 5  # points, since the other models' losses come from samples too
-_PEOPLE = {
-    "upload": "someone with the weights who can only upload a JPEG",
-    "outsider": "an outsider who can only ask the model",
+_WHO = {
+    "upload": "Through a JPEG upload, they",
+    "outsider": "An outsider who can only ask the model",
 }
 
 
@@ -32,14 +31,15 @@ class Decision:
     steps: list[Step]
 
 
-def decide(check: Check) -> Decision:
+def decide(check: Check, subject: list[str] | None = None) -> Decision:
+    """`subject` replaces the stored words for the model and the data in its commands."""
     return Decision(
         *_verdict(check),
         clean=_clean(check),
         everyday=_everyday(check),
         attackers=_attackers(check),
         usual=_usual(check),
-        steps=_steps(check),
+        steps=_steps(check, subject or check.card.subject),
     )
 
 
@@ -56,8 +56,9 @@ def _verdict(check: Check) -> tuple[Tone, str]:
     if statuses:
         is_pass = statuses == {"pass"}
         return ("good", "It passes your gate") if is_pass else ("mixed", "Your gate has no answer")
-    if reasons := [d.code for d in doubts(check.clean) if d.code != "unfinished"]:
-        return "neutral", f"No decision, until this is put right: {listing(reasons)}"
+    waived = ("unfinished", *check.clean.accepted)
+    if any(doubt.code not in waived for doubt in doubts(check.clean)):
+        return "neutral", "No decision: put the findings right first, or --accept them"
     mild = {line.rating for line in _at(check, "mild")}
     if "fails" in mild:
         return "bad", "Not yet: mild everyday changes break it"
@@ -91,26 +92,19 @@ def _everyday(check: Check) -> str:
     sentences = []
     for setting in ("mild", "strong"):
         lines = [line for line in _at(check, setting) if line.right_before]
-        if lines and not lines[0].lost:
-            sentences.append(f"No {setting} change cost it an image.")
-        elif lines:
+        if lines and (worst := lines[0]).lost:
             sentences.append(
-                f"Of its right answers, {setting} changes cost up to {lines[0].share_lost:.0%}: "
-                f"the worst {_named([line for line in lines[:2] if line.lost])}."
-                if not sentences
-                else f"Strong ones cost up to {lines[0].share_lost:.0%}: "
-                f"the worst {_named([line for line in lines[:2] if line.lost])}."
+                f"The worst {setting} change, {answer.change_of(worst.run, worst.eps)}, costs it "
+                f"{worst.share_lost:.0%} of its right answers."
             )
-    if (pose := check.lines.get("worst-pose")) and pose.right_before:
+        elif lines:
+            sentences.append(f"No {setting} change cost it an image.")
+    if (pose := check.lines.get("worst-pose")) and pose.rating != "unclear":
         sentences.append(
-            f"The worst tilt within {words.strength(pose)} costs {pose.share_lost:.0%}."
+            f"In a sample, a search for the worst tilt within {words.strength(pose)} fooled "
+            f"{pose.lost} of {pose.right_before}."
         )
     return " ".join(sentences) or "None could be tried."
-
-
-def _named(lines: Sequence[Line]) -> str:
-    names = " and ".join(f"{line.run.wording.title} at {words.strength(line)}" for line in lines)
-    return f"{'is' if len(lines) == 1 else 'are'} {names}"
 
 
 def _attackers(check: Check) -> str:
@@ -118,17 +112,17 @@ def _attackers(check: Check) -> str:
     mild, strong = check.lines.get("weights:mild"), check.lines.get("weights:strong")
     if mild and strong and mild.right_before:
         line = mild if mild.rating == "fails" else strong
-        fooled = answer.how_many(line.run, line.lost, line.right_before)
         sentences.append(
-            f"In a sample, {fooled[0].lower()}{fooled[1:]} fooled by "
-            f"{answer.change_of(line.run, line.eps)}. That takes a copy of the weights."
+            f"Someone with the weights fooled {line.lost} of {line.right_before} images by "
+            f"{answer.change_of(line.run, line.eps)}."
         )
     elif not mild:
         sentences.append("Someone who has the weights was not tried, and would do far better.")
-    for name, person in _PEOPLE.items():
+    for name, who in _WHO.items():
         if (other := check.lines.get(name)) and other.right_before:
+            size = words.strength(other).removesuffix("/255")
             sentences.append(
-                f"{person[0].upper()}{person[1:]} fooled {other.lost} of {other.right_before}."
+                f"{who} fooled {other.lost} of {other.right_before}, at {size} levels."
             )
     return " ".join(sentences)
 
@@ -155,20 +149,22 @@ def _usual(check: Check) -> str:
     return f"Beside {yardsticks.MODELS}, it is {', and '.join(parts)}."
 
 
-def _steps(check: Check) -> list[Step]:
+def _steps(check: Check, subject: list[str] | None) -> list[Step]:
     run, steps = check.clean, []
     if check.unfinished:
-        return [Step("Run the same command again, without the time limit.", "")]
+        return [Step("Run the same command again to finish, with no --time.", "")]
     mild = _at(check, "mild")
     candidates = mild if mild and mild[0].rating != "holds" else _at(check, "strong")
     if candidates and (weakest := candidates[0]).lost:
         name = weakest.row.name
         why = f"See where {weakest.run.wording.title} begins to hurt, image by image."
-        steps.append(Step(why, command(run, "evaluate", change=name, out=name)))
-    if not check.card.gates and mild:
+        steps.append(Step(why, command(run, "evaluate", subject, change=name, out=name)))
+    if not check.card.gates and mild and not doubts(run):
         # A bar that this model clears today, so that it catches a later one that is worse.
         bar = int(20 * min(words.accuracy(line).interval[0] for line in mild)) * 5
         why = "Keep later versions from getting worse: this exits with 1 on a fail."
         if bar:
-            steps.append(Step(why, command(run, "check", require=f"{bar}%@mild", out="gate")))
+            steps.append(
+                Step(why, command(run, "check", subject, require=f"{bar}%@mild", out="gate"))
+            )
     return steps

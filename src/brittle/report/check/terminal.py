@@ -13,8 +13,8 @@ from brittle.runs.check.card import Check
 from brittle.runs.check.compare import CheckComparison
 
 
-def summary(check: Check) -> Group:
-    run, decision = check.clean, decide(check)
+def summary(check: Check, subject: list[str] | None = None) -> Group:
+    run, decision = check.clean, decide(check, subject)
     rows = []
     for line in check.lines.values():
         share = words.accuracy(line)
@@ -54,7 +54,7 @@ def comparison_table(compared: CheckComparison) -> TextTable:
         for d in pairing.differences:
             low, high = (100 * end for end in d.interval)
             mark = "▲ " if low > 0 else "▼ " if high < 0 else ""
-            change = f"{mark}{100 * d.change:+.1f} ({low:+.0f} to {high:+.0f})"
+            change = f"{mark}{100 * d.change:+.1f} ({low:+.1f} to {high:+.1f})"
             row += [Share(d.after, d.total).percent, change]
         rows.append(row)
     later = [heading for name in compared.names[1:] for heading in (name, "Points")]

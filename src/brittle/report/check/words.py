@@ -66,12 +66,12 @@ def stopped_line(check: Check) -> str | None:
     waiting = sum(row.name not in check.runs for row in check.unfinished)
     cut = len(check.unfinished) - waiting
     parts = [
-        f"{counted(cut, 'row')} had time for only a fair sample" if cut else "",
-        f"{counted(waiting, 'row')} had no time at all" if waiting else "",
+        f"{counted(cut, 'row')} stopped at a fair sample" if cut else "",
+        f"{counted(waiting, 'row')} did not begin" if waiting else "",
     ]
     return (
         f"This check is unfinished: {' and '.join(filter(None, parts))}. Run the same command "
-        "again to go on, and without --time to finish."
+        "again to go on; with no --time, it finishes."
     )
 
 

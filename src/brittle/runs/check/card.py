@@ -23,6 +23,7 @@ Group = Literal["unchanged", "everyday", "search"]
 Rating = Literal["holds", "weakens", "fails", "unclear"]
 # The shares of its right answers from which a model weakens and fails. They are a rule of thumb.
 WEAKENS, FAILS = 0.1, 1 / 3
+_HARDLY_ANY = 0.02
 
 
 class Row(BaseModel):
@@ -38,6 +39,7 @@ class Card(BaseModel):
     rows: list[Row]
     sample: int | None = None  # for the costly rows, if the user chose it
     command: str = ""
+    subject: list[str] = []  # as in a run's provenance
     seconds: float = 0.0  # over all calls
     gates: list[Verdict] = []
 
@@ -86,10 +88,10 @@ class Line:
     def rating(self) -> Rating:
         """Few images can neither clear a model nor condemn it."""
         low, high = interval(self.lost, self.right_before)
-        if self.share_lost >= FAILS:
-            return "fails" if low >= WEAKENS else "unclear"
+        if self.share_lost >= FAILS and low >= WEAKENS:
+            return "fails"
         if self.share_lost >= WEAKENS:
-            return "weakens"
+            return "weakens" if low >= _HARDLY_ANY else "unclear"
         return "holds" if high < FAILS else "unclear"
 
 

@@ -46,7 +46,8 @@ def compare_checks(names: Sequence[str], checks: Sequence[Check]) -> CheckCompar
                 for line in checks[0].lines_of(row)
             ]
         except BrittleError as error:
-            notes.append(f"{row.title} is not compared: {error}")
+            reason = str(error).replace("--limit", "--sample") if row.group == "search" else error
+            notes.append(f"{row.title} is not compared: {reason}")
             continue
         pairings += found
         notes += found[0].comparison.notes if row.name == UNCHANGED else []
@@ -66,8 +67,8 @@ def check_no_row_regresses(
             if is_telling or verdict.status == "fail":
                 yield named(line.name, line.row, verdict)
     paired = {line.row.name for line, _ in compared.pairings}
-    missing = [row.name for row in compared.checks[0].card.rows if not row.left_out]
-    missing = [name for name in missing if name not in paired]
+    wanted = (row.name for check in compared.checks for row in check.card.rows if not row.left_out)
+    missing = [name for name in dict.fromkeys(wanted) if name not in paired]
     if missing and "different-attacks" not in accept:
         message = (
             f"Not every row could be compared: {', '.join(missing)}. To gate on the others "

@@ -48,9 +48,7 @@ class Jpeg(Change):
 
     def apply(self, images: Tensor, parameters: Tensor) -> Tensor:
         qualities = 100 - self.reached(parameters[:, 0])
-        return in_groups(
-            images, qualities, lambda rows, quality: recoded(images[rows], "JPEG", quality)
-        )
+        return in_groups(images, qualities, lambda rows, quality: recoded(images[rows], quality))
 
     def reached(self, strengths: Tensor) -> Tensor:
         return (strengths + 1e-3).floor()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from brittle.budgets import check_budgets, even_budgets
+from brittle.errors import BrittleError
 from brittle.runs.wording import Wording, norm_wording
 from brittle.threats.base import Threat
 
@@ -71,7 +72,14 @@ class Ball(Threat):
         return torch.where(self.contains(origin, rounded, size)[:, None], rounded, origin)
 
     def measure(self, origin: Tensor, parameters: Tensor) -> Tensor:
-        return self.size(self.render(origin, parameters) - origin)
+        size = self.size(self.render(origin, parameters) - origin)
+        if not self.is_eight_bit:
+            return size
+        # Float32 would put a change of one level just outside a budget of one level.
+        levels = size * (255 / self.span)
+        return size.where(
+            (levels - levels.round()).abs() > 1e-4, levels.round() * (self.span / 255)
+        )
 
     def in_eight_bits(self) -> Self:
         return self._with(is_eight_bit=True)
@@ -81,6 +89,11 @@ class Ball(Threat):
 
     def check(self, budgets: Sequence[float]) -> None:
         check_budgets(budgets, self.name, (self.low, self.high))
+        if self.is_eight_bit and any(0 < eps < 0.999 * self.span / 255 for eps in budgets):
+            raise BrittleError(
+                "An 8-bit file cannot change by less than one level, so a smaller budget tests "
+                f"nothing. With --through, give budgets from {self.span:g}/255."
+            )
 
     def budgets_to_show(self, distances: Sequence[float]) -> list[float]:
         """Even steps that cover all but the farthest few."""
