@@ -151,6 +151,15 @@ def test_the_search_comes_to_what_a_hundred_steps_do(digits, all_digits, name):
     assert found.passes <= 15 * 100
 
 
+def test_thorough_effort_finds_a_brief_failure_on_labels_alone():
+    def model(images):
+        return (np.abs(images.mean((1, 2, 3)) - 0.45) > 0.008).astype(int)
+
+    x, y = (part[30:] for part in days())
+    result = brittle.evaluate(model, (x, y), change="darker", effort="thorough")
+    assert result.distances.allclose(1 - 0.458 / x[:, 0, 0, 0], atol=0.012)
+
+
 def test_the_worst_pose_beats_a_grid_for_far_less(digits):
     grid = torch.cartesian_prod(*(torch.linspace(-10, 10, count) for count in (31, 5, 5)))
     left, passes = 0, 0

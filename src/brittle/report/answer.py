@@ -135,6 +135,8 @@ def _verdict(run: Run, eps: float, share: float) -> tuple[Tone, str]:
         return ("neutral", "Fooled at this size") if run.settings.eps is None else ("bad", "Fooled")
     if share >= WEAKENS:
         return "mixed", "Partly fooled"
+    if run.settings.target is not None:  # which says nothing of other errors
+        return "neutral", "The target was seldom reached"
     return ("neutral", "Held, with doubts") if doubts(run) else ("good", "Held in this test")
 
 

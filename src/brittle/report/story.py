@@ -198,6 +198,12 @@ def not_tested(run: Run) -> list[str]:
     elif run.settings.change:
         largest = run.wording.long(run.curve[-1].eps)
         lines.append(f"Strengths above {largest}, where a person may no longer see the subject.")
+    is_scan = run.settings.by_chance and run.settings.change != "pose"
+    if is_scan and run.settings.effort != "thorough":
+        lines.append(
+            "Every strength. The search can miss a brief failure, above all in JPEG or on labels "
+            "alone; --effort thorough tries a hundred steps."
+        )
     if run.settings.queries:
         lines.append(f"More than {run.settings.queries:,} queries, and someone with the weights.")
     if run.settings.target:

@@ -84,7 +84,7 @@ def _clean(check: Check) -> str:
         return "The images have no labels, so its own answers count as right."
     return (
         f"It gets {share.percent} of {counted(share.total, 'unchanged image')} right (95% interval "
-        f"{share.span}). Whether that is enough is for you to say."
+        f"{share.span}). Is that enough for you?"
     )
 
 
@@ -141,7 +141,7 @@ def _usual(check: Check) -> str:
         worse += [line.name] * (low > losses.most + _SLACK)
         better += [line.name] * (high < losses.least - _SLACK and not doubts(line.run))
     if not worse and not better:
-        return f"Yes: on no row is it clearly worse or better than {yardsticks.MODELS}."
+        return f"As far as these images show, yes: no row clearly differs from {yardsticks.MODELS}."
     parts = [
         f"clearly worse on {listing(worse, 3)}" if worse else "nowhere clearly worse",
         f"clearly better on {listing(better, 3)}" if better else "nowhere clearly better",
