@@ -128,3 +128,8 @@ def encode_png(levels: Tensor, *, is_model_input: bool = False) -> bytes:
         info.add_text(MODEL_INPUT, "Already at the model's input size: do not resize or crop.")
     to_picture(levels).save(buffer, "PNG", pnginfo=info)
     return buffer.getvalue()
+
+
+def fits_a_file(shape: tuple[int, ...]) -> bool:
+    """Whether a model's input of this shape is a grey or a colour picture."""
+    return len(shape) == 3 and shape[0] in (1, 3)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from brittle.attacks.eight_bit import ROUNDING_TRIES, round_by_queries, search_eight_bit
 from brittle.attacks.oracle import Oracle, Rows
-from brittle.data.decode import decode, encode_png
+from brittle.data.decode import decode, encode_png, fits_a_file
 from brittle.data.preprocessing import to_levels
 from brittle.engine.job import Clean, Job
 from brittle.engine.verifier import draws_for_a_verdict, verify
@@ -25,7 +25,7 @@ from brittle.threats.changes import Change
 
 def require_savable(job: Job) -> None:
     shape = job.scorer.shape
-    if len(shape) != 3 or shape[0] not in (1, 3):
+    if not fits_a_file(shape):
         raise BrittleError(f"Inputs of shape {list(shape)} cannot be saved as PNG files.")
     if not isinstance(job.threat, Ball | Change):
         raise BrittleError("--save-images needs a norm or a change. Here, use --keep-examples.")

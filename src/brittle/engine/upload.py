@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from brittle.data.decode import fits_a_file
 from brittle.engine.job import Job
 from brittle.errors import BrittleError
 from brittle.models.preflight import Inside
@@ -14,8 +15,9 @@ S = TypeVar("S", bound=Scorer)
 
 
 def obstacle(shape: tuple[int, ...]) -> str | None:
-    is_picture = len(shape) == 3 and shape[0] in (1, 3)
-    return None if is_picture else f"An input of shape {list(shape)} cannot be an image file."
+    if fits_a_file(shape):
+        return None
+    return f"An input of shape {list(shape)} cannot be an image file."
 
 
 def behind_upload(job: Job, upload: Upload) -> Job:

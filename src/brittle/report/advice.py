@@ -11,7 +11,7 @@ class Step(NamedTuple):
     command: str
 
 
-def command(run: Run, verb: str, subject: list[str] | None = None, /, **options: str | bool) -> str:
+def command(run: Run, verb: str, subject: list[str] | None = None, /, **options: str) -> str:
     """On the run's own model and data: in Python, unless both were given by name."""
     subject = subject or run.provenance.subject
     if not subject and run.provenance.command.startswith("brittle."):
@@ -22,8 +22,7 @@ def command(run: Run, verb: str, subject: list[str] | None = None, /, **options:
         first_flag = next((i for i, word in enumerate(words) if word.startswith("--")), len(words))
         words = [words[0], "DATA", *words[first_flag:]]
     for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        words = [*words, flag] if value is True else [*words, flag, str(value)]
+        words = [*words, f"--{name}", value]
     # Quotes would keep a shell from finding the home folder.
     quoted = (f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)
     return f"brittle {verb} {' '.join(quoted)}"

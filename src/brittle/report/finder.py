@@ -45,7 +45,12 @@ def of_run(run: Run, folder: Path) -> Finder:
         saved = f", saved as {image.file.path}" if image.file else ""
         return f"becomes {run.class_name(example.predicted)} at {size}{saved}"
 
-    return finder(run, folder, {position: fate(position) for position in sizes}, _ranking(run))
+    return finder(
+        run,
+        folder,
+        {position: fate(position) for position in sizes},
+        _ranking(run, [*sizes.values()]),
+    )
 
 
 def finder(run: Run, folder: Path, fragile: Mapping[int, str], ranking: str) -> Finder:
@@ -87,8 +92,7 @@ def _wrong(run: Run, position: int) -> str:
     return f"called {run.class_name(image.predicted)}{story.sure(run, image.confidence)} unchanged"
 
 
-def _ranking(run: Run) -> str:
-    sizes = list(falls_at(run).values())
+def _ranking(run: Run, sizes: list[float]) -> str:
     tied = sum(size <= sizes[0] * (1 + 1e-6) for size in sizes)
     if tied < 2:
         return "The smallest change comes first."

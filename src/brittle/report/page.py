@@ -20,7 +20,6 @@ from brittle.runs.compare import Comparison
 from brittle.runs.curves import telling_budget
 from brittle.runs.schema import Run, Verdict
 from brittle.runs.store import PATCH
-from brittle.runs.trust import doubts
 
 # With the portraits, these keep the page under 10 MB whatever the run.
 _PICTURE_BYTES, _FILE_BYTES = 4_000_000, 3_000_000
@@ -31,7 +30,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(story=story, tables=tables, titles=titles, counted=counted, doubts=doubts)
+_TEMPLATES.globals.update(story=story, tables=tables, titles=titles, counted=counted)
 
 
 def render(template: str, **content: Any) -> str:

@@ -111,7 +111,7 @@ def _attackers(check: Check) -> str:
     sentences = []
     mild, strong = check.lines.get("weights:mild"), check.lines.get("weights:strong")
     if mild and strong and mild.right_before:
-        line = mild if mild.rating == "fails" else strong
+        line = words.telling([mild, strong])
         sentences.append(
             f"Someone with the weights fooled {line.lost} of {line.right_before} images by "
             f"{answer.change_of(line.run, line.eps)}."

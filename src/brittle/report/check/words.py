@@ -1,5 +1,7 @@
 """What a check says, line by line."""
 
+from collections.abc import Sequence
+
 from brittle.names import counted
 from brittle.report import answer
 from brittle.report.conclusion import conclude
@@ -30,6 +32,11 @@ def rating(line: Line) -> str:
 
 def lost(line: Line) -> str:
     return f"lost {line.lost:,} of {line.right_before:,}"
+
+
+def telling(lines: Sequence[Line]) -> Line:
+    """Of a row's lines, the one to speak of: the mildest if that fails already, or the last."""
+    return lines[0] if lines[0].rating == "fails" else lines[-1]
 
 
 def sentence(line: Line) -> str:

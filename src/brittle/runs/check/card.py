@@ -33,6 +33,9 @@ class Row(BaseModel):
     settings: dict[str, float] = {}  # its budgets, as "mild" and "strong", or one without a name
     left_out: str | None = None  # why the model cannot support it
 
+    def line_name(self, setting: str) -> str:
+        return f"{self.name}:{setting}" if setting else self.name
+
 
 class Card(BaseModel):
     format: int = FORMAT
@@ -54,7 +57,7 @@ class Line:
 
     @property
     def name(self) -> str:
-        return f"{self.row.name}:{self.setting}".rstrip(":")
+        return self.row.line_name(self.setting)
 
     @property
     def eps(self) -> float:
@@ -143,6 +146,7 @@ def write_card(folder: Path, card: Card) -> None:
 
 def read_check(folder: Path) -> Check:
     card = read_card(folder)
-    names = [row.name for row in card.rows if (folder / ROWS / row.name / RESULT).is_file()]
+    stored = (row.name for row in card.rows if (folder / ROWS / row.name / RESULT).is_file())
     # Without its first row there is nothing to show, and reading that says so.
-    return Check(card, {name: read_run(folder / ROWS / name) for name in [UNCHANGED, *names]})
+    names = dict.fromkeys([UNCHANGED, *stored])
+    return Check(card, {name: read_run(folder / ROWS / name) for name in names})

@@ -11,6 +11,8 @@ from brittle.runs.compare import Comparison, Difference, compare_runs
 from brittle.runs.gate import check_no_regression
 from brittle.runs.schema import Verdict
 
+_EXPECTED = {"queries", "nothing-tested"}
+
 
 class Pairing(NamedTuple):
     line: Line  # of the first check
@@ -75,6 +77,3 @@ def check_no_row_regresses(
             "knowingly, give --accept different-attacks."
         )
         yield Verdict(status="refused", message=message)
-
-
-_EXPECTED = {"queries", "nothing-tested"}

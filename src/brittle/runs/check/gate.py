@@ -23,7 +23,7 @@ def choose_lines(rows: Sequence[Row], name: str) -> list[tuple[Row, str]]:
         choices[row.name] = [(row, setting) for setting in row.settings or [""]]
     for row in rows:
         for setting in filter(None, row.settings):
-            choices[f"{row.name}:{setting}"] = [(row, setting)]
+            choices[row.line_name(setting)] = [(row, setting)]
             if row.group == "everyday":
                 choices.setdefault(setting, []).append((row, setting))
     by_key = {_key(choice): lines for choice, lines in choices.items()}
@@ -51,7 +51,7 @@ def check_rows(
 ) -> list[Verdict]:
     verdicts = []
     for accuracy, row, setting in wanted:
-        name = f"{row.name}:{setting}".rstrip(":")
+        name = row.line_name(setting)
         if (line := check.lines.get(name)) is None:
             message = "It has not been run yet. Run the check again without --time."
             verdict = Verdict(status="refused", message=message)
