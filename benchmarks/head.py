@@ -12,13 +12,13 @@ from torch.nn import functional as F
 from torchvision import transforms
 
 import brittle
-from brittle.data.sources import open_parts
+from brittle.data.sources import open_parts, parts_of
 from brittle.models.loaders.saved import read_card
 from brittle.progress import Reporter
 
 
 def usual_loop(data):
-    train, held_out = open_parts(data, Reporter(False), False)
+    train, held_out = open_parts(parts_of(data), Reporter(False), False)
     classes = sorted({item.label for item in train.items})
     net = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=len(classes)).eval()
     net.requires_grad_(False).fc.requires_grad_(True)

@@ -9,7 +9,7 @@ from common import parser, timed
 import brittle
 from brittle.attacks.patch import UniversalPatch
 from brittle.data.labels import Classes, map_labels
-from brittle.data.sources import open_parts
+from brittle.data.sources import open_parts, parts_of
 from brittle.models.preflight import Trial
 from brittle.progress import Reporter
 from brittle.threats.patch import Patch, blank
@@ -79,7 +79,7 @@ def main():
     model = brittle.load_model(options.model).cpu()
     target = model.classes.index(options.target)
     train, test = (
-        others(model, p, target) for p in open_parts(options.data, Reporter(False), False)
+        others(model, p, target) for p in open_parts(parts_of(options.data), Reporter(False), False)
     )
     tools = [("brittle", with_brittle, options.steps), ("ART", with_art, options.art_steps)]
     for name, tool, steps in tools:

@@ -123,7 +123,7 @@ WITH_BOTH_PARTS = {
 def test_evaluate_takes_the_held_out_part_and_training_both(tmp_path, layout):
     root = write(tmp_path / "set", WITH_BOTH_PARTS[layout])
     assert_read(root)
-    train, held_out = open_parts(root, Reporter(False), False)
+    train, held_out = open_parts(parts_of(root), Reporter(False), False)
     assert (len(train), train.is_training_part) == (6, True)
     assert (len(held_out), held_out.is_training_part) == (3, False)
     assert open_data(held_out.path).items == open_data(root).items
@@ -281,7 +281,7 @@ def test_absolute_paths_are_not_names(tmp_path):
 def test_copies_of_training_images_in_the_held_out_part_are_counted(tmp_path):
     write(tmp_path, {"train/{name}/{i}.png": TRAINING, "val/{name}/{i}.png": HELD_OUT})
     shutil.copy(tmp_path / "train/blue/0.png", tmp_path / "val/blue/copy.png")
-    train, held_out = open_parts(tmp_path, Reporter(False), False)
+    train, held_out = open_parts(parts_of(tmp_path), Reporter(False), False)
     assert (len(train), len(held_out)) == (6, 4)
     assert "1 of the 4 held-out images are copies" in train.notes[-1]
 

@@ -77,6 +77,7 @@ _NORM = "How a change is measured: linf, l2, l1 or l0."
 _OUT = {"flag": Flag("The folder to write: new, empty, or to resume.", Path, MISSING, "DIR")}
 _KEEP = {"flag": Flag("Store the examples in floating point.", bool, False)}
 USUAL_QUERIES = 1000
+USUAL_BACKBONE = "timm:resnet18.tv_in1k"
 ACCEPT = "A finding that may not stop a gate, such as weak-attack."
 
 
@@ -151,6 +152,9 @@ class _Asking:
 @dataclass(frozen=True, kw_only=True)
 class _Judging:
     accept: Names = option(None, ACCEPT, list[str], "FINDING")
+    unseen_by: PathLike | None = option(
+        None, "Leave out the images that this model folder was trained on.", Path, "DIR"
+    )
     reject_class: int | str | None = option(None, 'The class that means "no answer".')
     time: Duration | None = option(
         None, "Stop after this long, as in 90s, 2m or 1h30m, and report on the images done."
@@ -258,16 +262,24 @@ class VerifyConfig(_OnDevice, ModelOptions):
 
 
 @dataclass(frozen=True)
-class TrainConfig(_Reading, _Running):
+class TrainConfig(_Matching, _Running, ModelOptions):
     data: Data = argument("DATA", _DATA)
-    model: str = option("timm:resnet18.tv_in1k", "timm:NAME, mlp, small-cnn or cifar-resnet.")
+    model: ModelSpec | None = option(
+        None,
+        "A torch MODEL to fine-tune; timm:NAME, for a new head; or mlp, small-cnn or cifar-resnet, "
+        f"from scratch. [default: a head on {USUAL_BACKBONE}]",
+        str,
+        "MODEL",
+    )
     _: KW_ONLY
     out: PathLike = field(metadata=_OUT)
-    fine_tune: bool = option(False, "Train a timm model's every weight, not just its head.")
     adversarial: str | Attack | None = option(None, "Harden against pgd or fgsm, at --eps.")
     norm: str = option("linf", _NORM)
-    eps: Budget | None = option(None, "The budget for --adversarial, as in 8/255.")
-    size: Size | None = option(None, "The input size: 224 or HEIGHTxWIDTH.")
+    eps: Budget | None = option(None, "The budget for --adversarial, as in 1/255.")
+    against: str | Sequence[str] | None = option(
+        None, "Harden against everyday changes, as in blur,jpeg.", list[str], "CHANGES"
+    )
+    fine_tune: bool = option(False, "Train every weight where only a head would be.")
     epochs: int | None = option(None, "[default: suits the model]", int)
     learning_rate: float | None = option(None, "[default: suits the model]", float)
 

@@ -16,7 +16,7 @@ command_line: ContextVar[list[str] | None] = ContextVar("command_line", default=
 _LONGEST = 1000  # characters of one argument
 _ABOUT_THE_SUBJECT = (
     "weights", "size", "resize", "channels", "mean", "std", "classes", "bounds", "output",
-    "allow_pickle", "label_map", "reject_class", "skip_unreadable",
+    "allow_pickle", "label_map", "reject_class", "skip_unreadable", "unseen_by",
 )  # fmt: skip
 
 

@@ -13,10 +13,16 @@ _ABSOLUTE_PATH = re.compile(r"""(?<![\w.:/~])(/|[A-Za-z]:\\)[^\s'",()]+""")
 
 def shareable(path: PathLike, gap: str = "") -> str:
     """From the working folder or from home if it lies in either, or else `gap` and its name."""
-    match = _AROUND_A_PATH.fullmatch(os.fspath(path))
+    before, middle, after = around_path(os.fspath(path))
+    return before + _without_whereabouts(middle, gap) + after
+
+
+def around_path(text: str) -> tuple[str, str, str]:
+    """A MODEL string or a flag, as what stands before its path, the path, and what follows."""
+    match = _AROUND_A_PATH.fullmatch(text)
     assert match
     before, middle, after = match.groups("")
-    return before + _without_whereabouts(middle, gap) + after
+    return before, middle, after
 
 
 def without_paths(text: str) -> str:

@@ -17,6 +17,7 @@ from brittle.engine.portraits import portraits
 from brittle.errors import BrittleError
 from brittle.files import require_free, require_same_job, writing_to
 from brittle.invocation import describe_call
+from brittle.models.torch.model import Model
 from brittle.progress import Reporter
 from brittle.report.check.words import row_line
 from brittle.runs.check.card import CARD, Card, Check, is_check, read_card, write_card
@@ -43,6 +44,7 @@ def check(config: CheckConfig) -> Checked:
     with open_job(on_all, folder, Reporter(config.progress), may_ask=False) as job:
         plan = plan_rows(job, config.sample)
         card = Card(rows=[planned.row for planned in plan], sample=config.sample)
+        card.is_trainable = isinstance(job.model, Model)
         wanted = parse_requirements(card.rows, config.require)
         with writing_to(folder, CARD):
             card.seconds = _begin(folder, card)

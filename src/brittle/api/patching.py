@@ -16,7 +16,7 @@ from brittle.budgets import parse_budget
 from brittle.config import Config, PatchConfig, configured
 from brittle.data.decode import encode_png
 from brittle.data.preprocessing import to_levels
-from brittle.data.sources import open_parts
+from brittle.data.sources import open_parts, parts_of
 from brittle.engine.control import add_control
 from brittle.engine.findings import add_about_data
 from brittle.engine.job import Job
@@ -56,7 +56,7 @@ def patch(config: PatchConfig) -> Result:
     if not isinstance(config.target, str | Integral):
         raise BrittleError("A patch forces one class. Give its name or number as the target.")
     require_free(folder)
-    training, held_out = open_parts(config.data, reporter, config.skip_unreadable)
+    training, held_out = open_parts(parts_of(config.data), reporter, config.skip_unreadable)
     held_out = held_out.limited(config.limit, 0)
     repeats = max(1, min(8, _TRIALS // len(held_out)))
     held_out = held_out.noting(

@@ -5,47 +5,66 @@ from pathlib import Path
 
 import torch
 
+from brittle.api.after_training import steps_after
 from brittle.config import TrainConfig, configured
 from brittle.files import require_free, writing_to
 from brittle.models.isolation import best_device, parse_device
 from brittle.models.loaders import load_model
-from brittle.models.loaders.saved import CARD
+from brittle.models.loaders.saved import CARD, load_weights, read_card
 from brittle.models.torch.model import Model
+from brittle.paths import shareable
 from brittle.progress import Reporter
 from brittle.randomness import private_state
-from brittle.training.corpus import Corpus, open_split
-from brittle.training.loop import Trainer
+from brittle.report import terminal
+from brittle.report.training import summary
+from brittle.runs.training import Training
+from brittle.training.course import Course
+from brittle.training.folder import JOB, claim, identity, train_into
+from brittle.training.learner import copied
 from brittle.training.plan import Plan
-from brittle.training.run import JOB, claim, identity, make_model, train_into
+from brittle.training.split import Split
+from brittle.training.start import open_start
 from brittle.workers import Workers
 
 
 @configured(TrainConfig)
 def train(config: TrainConfig) -> Model:
-    """Train a classifier on `data`, write it to the folder `out`, and return it.
+    """Train or harden a classifier on `data`, write it to the folder `out`, and return it.
 
-    `model` is "timm:NAME", of which only a new head is trained unless `fine_tune` is set, or
-    "mlp", "small-cnn" or "cifar-resnet", from scratch. `adversarial="pgd"` or `"fgsm"` with
-    `eps` trains every weight on attacked images. The same call resumes a stopped job.
+    `model` is any torch model, of which a copy is fine-tuned; "timm:NAME", which gets a new head;
+    or "mlp", "small-cnn" or "cifar-resnet", from scratch. `adversarial="pgd"` with `eps` hardens
+    it against an attacker, and `against="blur,jpeg"` against everyday changes. The result's
+    `summary` has before and after on held-out images. The same call resumes a stopped job.
     """
     plan, folder, workers = Plan(config), Path(config.out), Workers.join()
     reporter = Reporter(config.progress if workers.leads else False)
     workers.from_leader(lambda: require_free(folder, CARD, JOB))
     place = parse_device(config.device or best_device())
-    training, held_out, classes = open_split(config.data, reporter, config.skip_unreadable)
-    for note in training.notes:
-        reporter.say(note)
+    split = Split.open(config.data, reporter, config.skip_unreadable)
     with torch.inference_mode(False), torch.enable_grad(), private_state(config.seed, place):
-        card, network = make_model(plan, training, classes)
+        start = open_start(plan, split, place)
+        course = Course(plan, start, split.unseen(start.model.trained_on), place, workers, reporter)
+        course.require_workable()
+        for note in (*split.training.notes, *start.model.notes):
+            reporter.say(note)
         with ExitStack() as held:  # by the leader, for all workers
             workers.from_leader(lambda: held.enter_context(writing_to(folder, CARD, JOB)))
-            job = identity(plan, [training, held_out])
+            job = identity(course)
             if workers.from_leader(lambda: claim(folder, job)):
                 reporter.say(f"{folder} already holds this model, finished.")
             else:
-                seen = Corpus(training, classes, card.preprocessing)
-                unseen = Corpus(held_out, classes, card.preprocessing)
-                trainer = Trainer(network.to(place), seen, unseen, plan, workers, reporter)
-                train_into(folder, job, card, trainer)
-    model: Model = load_model(folder).to(place)
+                train_into(folder, job, course)
+        model = _stored(course, folder).to(place)
+    record = Training(**read_card(folder).training)
+    model.summary = terminal.as_text(summary(start.card.architecture, record, steps_after(course)))
     return model
+
+
+def _stored(course: Course, folder: Path) -> Model:
+    origin = course.start.card.origin
+    if origin and origin.model is None:  # only the user has its class
+        model = load_weights(copied(course.start.model), folder)
+        model.name = shareable(folder)
+        return model.eval()
+    loaded: Model = load_model(folder, allow_pickle=course.plan.config.allow_pickle)
+    return loaded

@@ -28,13 +28,10 @@ def demo(
 
 @with_flags_of(config.TrainConfig)
 def train(**options: Any) -> None:
-    """Train a classifier and write a model folder."""
+    """Harden your model, or train a new one, and write a model folder."""
     with long_job():
-        brittle.train(**options, progress=True)
-    from brittle.models.loaders.saved import read_card
-    from brittle.training.run import describe
-
-    for line in describe(read_card(options["out"])):
+        trained = brittle.train(**options, progress=True)
+    for line in trained.summary.splitlines():
         show(line)
     show(f"Model: {options['out']}")
 

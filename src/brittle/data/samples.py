@@ -160,7 +160,10 @@ class Samples:
 
     def pixels(self, preprocessing: Preprocessing, bounds: Bounds) -> Tensor:
         """All of these images, in the declared range. Use `take` first for a batch."""
-        pixels = self.reader.read(self.keys, preprocessing)
+        return self.scaled(self.reader.read(self.keys, preprocessing), bounds)
+
+    def scaled(self, pixels: Tensor, bounds: Bounds) -> Tensor:
+        """What the reader has given, in the declared range."""
         if self.reader.holds_pictures and pixels.is_floating_point():
             return pixels * (bounds[1] - bounds[0]) + bounds[0]
         return in_range(pixels, bounds)

@@ -30,11 +30,14 @@ def open_data(data: Data) -> Samples:
     return open_part(parts_of(data), "held-out")
 
 
-def open_parts(data: Data, reporter: Reporter, skip_unreadable: bool) -> tuple[Samples, Samples]:
+def has_own_split(parts: Parts) -> bool:
+    return bool(training_role(parts) and held_out_role(parts))
+
+
+def open_parts(parts: Parts, reporter: Reporter, skip_unreadable: bool) -> tuple[Samples, Samples]:
     """A training and a held-out part, both checked: the data's own, or else a stratified split."""
-    parts = parts_of(data)
     train = open_part(parts, "train").checked(reporter, skip_unreadable)
-    if not (training_role(parts) and held_out_role(parts)):
+    if not has_own_split(parts):
         return train.split()
     held_out = open_part(parts, "held-out").checked(reporter, skip_unreadable)
     seen = {item.digest for item in train.items}

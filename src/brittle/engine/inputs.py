@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,8 +19,10 @@ from brittle.errors import BrittleError
 from brittle.goals import Goal
 from brittle.models.answers import Expected
 from brittle.models.judge import Judge
+from brittle.models.loaders.saved import read_card, read_trained_on
 from brittle.models.outputs import Truth
 from brittle.models.preflight import Trial, sample_size
+from brittle.paths import shareable
 from brittle.progress import Reporter
 from brittle.rows import Rowwise
 from brittle.runs.schema import PER_IMAGE
@@ -35,17 +38,31 @@ def choose_images(samples: Samples, model: Judge, config: Config, reporter: Repo
 
     The sample does not follow the run's seed, so that several seeds measure the attack alone.
     """
-    if model.trained_on:
-        samples = samples.checked(reporter, config.skip_unreadable)
-        unseen = [i for i, item in enumerate(samples.items) if item.digest not in model.trained_on]
-        if unseen and len(samples) - len(unseen) > len(model.trained_on) / 2:
-            note = (
-                f"The model was trained on this data, so only its {len(unseen):,} held-out "
-                f"images were used, of {len(samples):,}."
-            )
-            samples = replace(samples.take(unseen), is_training_part=False).noting(note)
+    if model.trained_on or config.unseen_by:
+        samples = _unseen(samples.checked(reporter, config.skip_unreadable), model, config)
     samples = samples.limited(config.limit, 0).checked(reporter, config.skip_unreadable)
     return samples if samples.labelled else samples.noting(_NO_LABELS)
+
+
+def _unseen(samples: Samples, model: Judge, config: Config) -> Samples:
+    trained_on, who = model.trained_on, "The model"
+    if config.unseen_by:
+        read_card(Path(config.unseen_by))  # which refuses any other folder
+        trained_on, who = read_trained_on(Path(config.unseen_by)), shareable(config.unseen_by)
+    unseen = [i for i, item in enumerate(samples.items) if item.digest not in trained_on]
+    if config.unseen_by and not unseen:
+        raise BrittleError(f"{who} was trained on all of {samples.name}. Give other images.")
+    # A few of its training images among other data are a finding instead.
+    least = 0 if config.unseen_by else min(len(trained_on), len(samples)) / 2
+    if not unseen or len(samples) - len(unseen) <= least:
+        return samples
+    note = (
+        f"{who} was trained on this data, so only its {len(unseen):,} held-out images were used, "
+        f"of {len(samples):,}."
+    )
+    # A model that was trained elsewhere first may have seen those too.
+    is_training_part = samples.is_training_part and not model.has_known_past
+    return replace(samples.take(unseen), is_training_part=is_training_part).noting(note)
 
 
 def settle_input(samples: Samples, model: Judge) -> Preprocessing:

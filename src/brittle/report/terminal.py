@@ -9,6 +9,7 @@ from rich.text import Text
 
 from brittle.names import counted, printable
 from brittle.report import story
+from brittle.report.advice import Step
 from brittle.report.answer import answer
 from brittle.report.conclusion import conclusions
 from brittle.report.tables import TextTable, comparison_table, curve_table, sizes_table
@@ -73,6 +74,14 @@ def _curve(run: Run) -> Iterator[RenderableType]:
     yield from map(text, said.details)
     if stopped := story.stopped_line(run):
         yield text(stopped, "bold yellow")
+
+
+def next_steps(steps: Sequence[Step]) -> Iterator[Text]:
+    for why, command in steps:
+        if why:
+            yield text(why)
+        if command:  # on one line however long, so that it can be copied
+            yield Text(f"  {printable(command)}", "cyan", no_wrap=True, overflow="ignore")
 
 
 def remarks(findings: Sequence[str]) -> Iterator[Text]:

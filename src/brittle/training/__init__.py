@@ -1,1 +1,1 @@
-"""Training a model to attack: a linear head, a whole network, or a hardened one."""
+"""Training a head, a new network or the user's own model, and showing what came of it."""

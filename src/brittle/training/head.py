@@ -1,48 +1,77 @@
-"""A new linear head on a frozen backbone. Features are computed once, not once an epoch."""
+"""A linear head on a frozen backbone. Features are computed once, not once an epoch."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from brittle.files import write_whole
 from brittle.models.preflight import Trial
 from brittle.models.torch.heads import DECAY, linear_head, logistic_regression, without
 from brittle.models.torch.model import Model
 from brittle.progress import Reporter
+from brittle.randomness import fork
 from brittle.training.corpus import Corpus
+from brittle.training.everyday import Everyday
 from brittle.workers import Workers
 
-_CROPS = 2  # beside the plain view
+_VIEWS = 3  # the plain one, and crops
 _IMAGES_PER_FILE = 32
+# Changed copies of each view: as many as make this many in all, within limits.
+_CHANGED_IN_ALL, _MOST_COPIES = 6000, 8
+_DECAY_WITH_CHANGES = 4 * DECAY
 
 
-def fit_head(
-    model: Model, corpus: Corpus, seed: int, work: Path, workers: Workers, reporter: Reporter
-) -> None:
-    head = linear_head(model.net)
-    device = head.weight.device
-    blocks = torch.arange(len(corpus)).split(_IMAGES_PER_FILE)
-    paths = [work / f"features-{number}.safetensors" for number in range(len(blocks))]
-    todo = workers.from_leader(lambda: [i for i, path in enumerate(paths) if not path.exists()])
-    done = (len(blocks) - len(todo)) * _IMAGES_PER_FILE
-    with (
-        model.borrowed(),
-        without(model, head),
-        reporter.task("Computing features", len(corpus), done) as update,
-    ):
-        sample = corpus.views(blocks[0][:2], seed, 0, plain=True)[:, 0]
-        backbone = model.examine(Trial(sample.to(device))).guide
-        for number in todo[workers.rank :: workers.count]:
-            views = corpus.views(blocks[number], seed, _CROPS, plain=True).to(device)
-            features = backbone.logits(views.flatten(0, 1).flatten(1))
-            write_whole(paths[number], save({"features": features.cpu().contiguous()}))
-            done += workers.count * _IMAGES_PER_FILE
-            update(min(len(corpus), done))
-    workers.wait()
-    features = torch.cat([load_file(path)["features"] for path in paths]).to(device)
-    labels = corpus.labels.repeat_interleave(1 + _CROPS).to(device)
-    weight, bias = logistic_regression(features, labels, len(head.weight), DECAY / len(corpus))
-    with torch.no_grad():
-        head.weight.copy_(weight.view_as(head.weight))
-        head.bias.copy_(bias)
+@dataclass(frozen=True)
+class HeadFitter:
+    model: Model
+    corpus: Corpus
+    seed: int
+    work: Path
+    workers: Workers
+    reporter: Reporter
+
+    def fit(self, everyday: Everyday | None = None) -> None:
+        parts = [self._features("features", None, 1)]
+        if everyday:
+            copies = min(_MOST_COPIES, max(1, _CHANGED_IN_ALL // (_VIEWS * len(self.corpus))))
+            parts.append(self._features("changed", everyday, copies))
+        head, features = linear_head(self.model.net), torch.cat(parts, 1)
+        labels = self.corpus.labels.repeat_interleave(features.shape[1]).to(head.weight.device)
+        decay = (_DECAY_WITH_CHANGES if everyday else DECAY) / len(self.corpus)
+        inputs = features.flatten(0, 1).to(labels.device)
+        weight, bias = logistic_regression(inputs, labels, len(head.weight), decay)
+        with torch.no_grad():
+            head.weight.copy_(weight.view_as(head.weight))
+            head.bias.copy_(bias)
+
+    def _features(self, name: str, everyday: Everyday | None, copies: int) -> Tensor:
+        """[images, views, features]. They are kept in files, so a stopped job resumes."""
+        model, corpus, workers = self.model, self.corpus, self.workers
+        blocks = torch.arange(len(corpus)).split(_IMAGES_PER_FILE)
+        paths = [self.work / f"{name}-{number}.safetensors" for number in range(len(blocks))]
+        todo = workers.from_leader(lambda: [i for i, path in enumerate(paths) if not path.exists()])
+        done = (len(blocks) - len(todo)) * _IMAGES_PER_FILE
+        title = "Computing features" + (" of changed images" if everyday else "")
+        with (
+            model.borrowed(),
+            without(model, linear_head(model.net)),
+            self.reporter.task(title, len(corpus), min(len(corpus), done)) as update,
+        ):
+            sample = corpus.views(blocks[0][:2], self.seed, 0, plain=True)[:, 0].to(model.home())
+            backbone = model.examine(Trial(sample)).guide
+            for number in todo[workers.rank :: workers.count]:
+                views = corpus.views(blocks[number], self.seed, _VIEWS - 1, plain=True)
+                x, found = views.flatten(0, 1).to(model.home()), []
+                for copy in range(copies):
+                    keys = fork(torch.arange(len(x)).int(), self.seed, number, copy)
+                    found.append(backbone.logits(everyday.changed(x, keys) if everyday else x))
+                features = torch.stack(found, 1).flatten(0, 1).cpu()
+                write_whole(paths[number], save({"features": features}))
+                done += workers.count * _IMAGES_PER_FILE
+                update(min(len(corpus), done))
+        workers.wait()
+        features = torch.cat([load_file(path)["features"] for path in paths])
+        return features.view(len(corpus), _VIEWS * copies, -1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from brittle.attacks.views import Views
-from brittle.config import TrainConfig
+from brittle.config import USUAL_BACKBONE
 from brittle.engine.job import Job
 from brittle.engine.transfer import Source
 from brittle.models.guide import Guide
@@ -15,7 +15,7 @@ from brittle.models.torch.heads import DECAY, linear_head, logistic_regression, 
 from brittle.models.torch.model import Model
 from brittle.randomness import image_keys
 
-BACKBONE = TrainConfig.model
+BACKBONE = USUAL_BACKBONE
 _LEAST_SIDE = 64
 _SAME_CLASSES = 0.3  # the share of equal answers that shows a judge to have the backbone's classes
 _BATCH = 8

@@ -25,9 +25,16 @@ from brittle.models.loaders.options import (
     storable,
 )
 from brittle.models.loaders.published.from_timm import describe_timm
-from brittle.models.loaders.saved import CARD, load_saved
+from brittle.models.loaders.saved import (
+    WEIGHTS,
+    is_model_folder,
+    load_weights,
+    read_card,
+    read_trained_on,
+)
 from brittle.models.loaders.weight_files import refuse_other_formats
 from brittle.models.loaders.weights import load_strictly
+from brittle.models.torch.adapter import unwrapped
 from brittle.models.torch.model import Model
 from brittle.paths import shareable
 from brittle.randomness import private_state
@@ -71,7 +78,7 @@ def open_judge(model: "ModelSpec", options: ModelOptions, *, for_pictures: bool 
     name = str(net.name) if spec.startswith("torchvision:") else os.fspath(model)
     loaded = configured_module(_with_own_pipeline(net, options), name, options)
     loaded.recipe = {"model": spec, **storable(options, loaded)}
-    if loaded.home() in (None, torch.device("cpu")) and not isinstance(net, Exported):
+    if loaded.home() in (None, torch.device("cpu")) and not isinstance(loaded.net, Exported):
         loaded.to(best_device())
     for module in loaded.modules():
         module.training = False
@@ -117,6 +124,8 @@ def _with_own_pipeline(model: Any, options: ModelOptions) -> Any:
 
 def _load(spec: str, options: ModelOptions) -> tuple[nn.Module | Judge, str]:
     """The network, and a MODEL string for it that works from any folder."""
+    if options.weights and is_model_folder(Path(options.weights)):
+        return _with_folder(spec, Path(options.weights), options)
     weights = read_state(Path(options.weights), options.allow_pickle) if options.weights else None
     publisher, _, name = spec.partition(":")
     if publisher in _PUBLISHERS:
@@ -134,9 +143,7 @@ def _load(spec: str, options: ModelOptions) -> tuple[nn.Module | Judge, str]:
         file, _, factory = spec.rpartition(":")
         spec = f"{Path(file).resolve()}:{factory}"
     elif path.is_dir():
-        if not (path / CARD).is_file():
-            refuse_other_formats(path)
-        net, spec = load_saved(path), str(path.resolve())
+        net, spec = _load_folder(path, options), str(path.resolve())
     elif path.is_file() and path.suffix.lower() == ".onnx":
         net, spec = load_onnx(path, shareable(spec)), str(path.resolve())
     elif path.is_file() and path.suffix != ".py":
@@ -148,5 +155,28 @@ def _load(spec: str, options: ModelOptions) -> tuple[nn.Module | Judge, str]:
             "torchvision:NAME, hf:REPO, FILE.py:NAME, or an .onnx or .pt2 file."
         )
     if weights and isinstance(net, nn.Module):
-        load_strictly(net.net if isinstance(net, Model) else net, weights)
+        load_strictly(unwrapped(net.net if isinstance(net, Model) else net), weights)
     return net, spec
+
+
+def _load_folder(folder: Path, options: ModelOptions) -> Model:
+    if not is_model_folder(folder):
+        refuse_other_formats(folder)
+    card = read_card(folder)
+    if card.origin:
+        return _with_folder(card.origin.locate(folder), folder, options)[0]
+    return load_weights(card.around(card.build(), str(folder)), folder)
+
+
+def _with_folder(spec: str, folder: Path, options: ModelOptions) -> tuple[Model, str]:
+    """The network of `spec`, with the weights, classes and preprocessing of a model folder."""
+    card = read_card(folder)
+    stored = ModelOptions(
+        weights=folder / WEIGHTS, size=card.preprocessing.size, allow_pickle=options.allow_pickle
+    )
+    net, spec = _load(spec, stored)
+    if not isinstance(net, nn.Module):
+        raise BrittleError(f"--weights are for a torch module, which {net.name} is not.")
+    model = card.around(_with_own_pipeline(net, stored), str(folder))
+    model.trained_on = read_trained_on(folder)
+    return model, spec

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 from brittle.errors import BrittleError, refusing
 from brittle.models.judge import Judge
 from brittle.models.loaders.weight_files import read_file, refuse_lfs_pointer
+from brittle.models.torch.adapter import Adapter
 
 
 def load_onnx(path: Path, name: str) -> Judge:
@@ -37,7 +38,7 @@ def load_pickle(path: Path, allow_pickle: bool) -> nn.Module:
     return net
 
 
-class Exported(nn.Module):
+class Exported(Adapter):
     """A `torch.export` graph, taking any number of images whatever it was exported for."""
 
     def __init__(self, path: Path) -> None:

@@ -33,7 +33,8 @@ def configured_module(net: nn.Module, name: str, options: ModelOptions) -> Model
     first = next((m.in_channels for m in base.net.modules() if isinstance(m, nn.Conv2d)), None)
     name = shareable(base.name if name == Model.__name__ else name)
     model = Model(base.net, name, **_settled(base, own, options, first))
-    model.trained_on, model.notes = base.trained_on, base.notes
+    model.trained_on, model.has_known_past = base.trained_on, base.has_known_past
+    model.notes = base.notes
     _carry_over(base, model, options)
     return model
 

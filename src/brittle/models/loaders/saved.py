@@ -7,16 +7,19 @@ from pydantic import BaseModel, ValidationError
 from safetensors.torch import save
 from torch import nn
 
+from brittle.budgets import Bounds
 from brittle.data.preprocessing import Preprocessing
 from brittle.errors import BrittleError, refusing
 from brittle.files import UNFINISHED, write_whole
 from brittle.models.loaders.architectures import FROM_SCRATCH
 from brittle.models.loaders.checkpoint import read_state
+from brittle.models.loaders.origin import Origin
 from brittle.models.loaders.published.from_timm import create_timm
 from brittle.models.loaders.weights import load_strictly
+from brittle.models.torch.adapter import unwrapped
 from brittle.models.torch.model import Model
 
-FORMAT = 1
+FORMAT = 2
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 TRAINED_ON = "trained-on.txt"
@@ -25,35 +28,54 @@ TRAINED_ON = "trained-on.txt"
 class Card(BaseModel):
     format: int = FORMAT
     architecture: str
-    classes: list[str]
+    origin: Origin | None = None  # null if `architecture` is enough to build it
+    classes: list[str] | None
     preprocessing: Preprocessing
-    mean: list[float]
-    std: list[float]
+    mean: list[float] | None
+    std: list[float] | None
+    bounds: Bounds = (0.0, 1.0)
+    output: str | None = None
     training: dict[str, Any] = {}
 
-    def build(self, name: str, net: nn.Module | None = None) -> Model:
+    def build(self) -> nn.Module:
+        """The network, untrained, of a card that has no origin."""
         size, channels = self.preprocessing.size, self.preprocessing.channels
-        assert size and channels
+        assert size and channels and self.classes
         if self.architecture in FROM_SCRATCH:
-            net = FROM_SCRATCH[self.architecture]((channels, *size), len(self.classes))
-        elif net is None:
-            backbone = self.architecture.removeprefix("timm:")
-            net = create_timm(backbone, False, size, num_classes=len(self.classes))
-        return Model(
+            return FROM_SCRATCH[self.architecture]((channels, *size), len(self.classes))
+        backbone = self.architecture.removeprefix("timm:")
+        net: nn.Module = create_timm(backbone, False, size, num_classes=len(self.classes))
+        return net
+
+    def around(self, net: nn.Module, name: str) -> Model:
+        """`net`, fed and read as this card says."""
+        steps = self.preprocessing
+        if isinstance(net, Model):  # whose publisher may resize in a way of their own
+            steps = net.preprocessing.model_copy(update=vars(steps))
+            net = net.net
+        model = Model(
             net,
             name,
-            preprocessing=self.preprocessing,
+            preprocessing=steps,
             classes=self.classes,
             mean=self.mean,
             std=self.std,
+            bounds=self.bounds,
         )
+        model.output, model.has_known_past = self.output, self.origin is None
+        return model
 
 
 def save_model(folder: Path, card: Card, model: Model) -> None:
-    state = {key: value.cpu().contiguous().clone() for key, value in model.net.state_dict().items()}
+    weights = unwrapped(model.net).state_dict()
+    state = {key: value.cpu().contiguous().clone() for key, value in weights.items()}
     write_whole(folder / WEIGHTS, save(state))
     write_whole(folder / TRAINED_ON, "\n".join(sorted(model.trained_on)))
     write_whole(folder / CARD, card.model_dump_json(indent=1))  # last: it marks a whole model
+
+
+def is_model_folder(path: Path) -> bool:
+    return (path / CARD).is_file()
 
 
 def read_card(folder: Path) -> Card:
@@ -71,9 +93,12 @@ def read_card(folder: Path) -> Card:
     return card
 
 
-def load_saved(folder: Path) -> Model:
-    model = read_card(folder).build(str(folder))
-    load_strictly(model.net, read_state(folder / WEIGHTS))
-    if (folder / TRAINED_ON).is_file():
-        model.trained_on = frozenset((folder / TRAINED_ON).read_text().split())
+def read_trained_on(folder: Path) -> frozenset[str]:
+    listed = folder / TRAINED_ON
+    return frozenset(listed.read_text().split() if listed.is_file() else ())
+
+
+def load_weights(model: Model, folder: Path) -> Model:
+    load_strictly(unwrapped(model.net), read_state(folder / WEIGHTS))
+    model.trained_on = read_trained_on(folder)
     return model

@@ -31,6 +31,7 @@ class Model(nn.Module, Judge):
     """
 
     offers_guide = True
+    summary = ""  # of one that `train` has just returned: what came of it, and what to run next
     mean: Tensor | None
     std: Tensor | None
 

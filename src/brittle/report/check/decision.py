@@ -1,18 +1,23 @@
 """Is the model fit to ship? A gate decides if there is one, and else a stated rule of thumb."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from brittle.errors import listing
 from brittle.names import counted
 from brittle.report import answer, yardsticks
-from brittle.report.advice import Step, command
+from brittle.report.advice import Step, command, training_command
 from brittle.report.answer import Tone
 from brittle.report.check import words
 from brittle.runs.check.card import UNCHANGED, Check, Line
 from brittle.runs.intervals import interval
 from brittle.runs.trust import doubts
+from brittle.runs.wording import is_photo_sized
 
 _ATTACKERS = ("weights", "upload", "outsider")
+_WEAK = ("weakens", "fails")
+_SETUP_FAULTS = ("normalisation", "near-chance", "units")  # for which training is no cure
+_MOST_TRAINED_AGAINST = 4
 _SLACK = 5  # points, since the other models' losses come from samples too
 _WHO = {
     "upload": "Through a JPEG upload, they",
@@ -69,7 +74,7 @@ def _verdict(check: Check) -> tuple[Tone, str]:
     if mild != {"holds"}:
         return "neutral", "No decision: too little could be tested"
     attacks = [line for line in check.lines.values() if line.row.name in _ATTACKERS]
-    if any(line.rating in ("fails", "weakens") for line in attacks):
+    if any(line.rating in _WEAK for line in attacks):
         return "mixed", "For everyday use, but not where anyone gains by fooling it"
     weights = [line for line in attacks if line.row.name == "weights"]
     is_sound = weights and not doubts(weights[0].run) and not check.unfinished
@@ -159,6 +164,7 @@ def _steps(check: Check, subject: list[str] | None) -> list[Step]:
         name = weakest.row.name
         why = f"See where {weakest.run.wording.title} begins to hurt, image by image."
         steps.append(Step(why, command(run, "evaluate", subject, change=name, out=name)))
+    steps += _remedies(check, subject or [])
     if not check.card.gates and mild and not doubts(run):
         # A bar that this model clears today, so that it catches a later one that is worse.
         bar = int(20 * min(words.accuracy(line).interval[0] for line in mild)) * 5
@@ -168,3 +174,28 @@ def _steps(check: Check, subject: list[str] | None) -> list[Step]:
                 Step(why, command(run, "check", subject, require=f"{bar}%@mild", out="gate"))
             )
     return steps
+
+
+def _remedies(check: Check, subject: list[str]) -> Iterator[Step]:
+    """A `train` command for each kind of weakness."""
+    run, is_trainable = check.clean, check.card.is_trainable
+    if not run.data.labelled or any(finding.code in _SETUP_FAULTS for finding in run.findings):
+        return
+    it = "it" if is_trainable else "the torch model behind it"
+    weak = [line for line in _at(check, "mild") + _at(check, "strong") if line.rating in _WEAK]
+    if names := list(dict.fromkeys(line.row.name for line in weak))[:_MOST_TRAINED_AGAINST]:
+        options = {"against": ",".join(names), "fine_tune": True, "out": "steadier"}
+        why = f"Train {it} on the changes that cost it most."
+        yield Step(why, training_command(run, subject, is_trainable, **options))
+    attacks = [line for line in check.lines.values() if line.row.name in _ATTACKERS]
+    if fooled := [line for line in attacks if line.rating in _WEAK]:
+        # Photographs are hardened a level at a time; a thumbnail has its usual budget.
+        is_photo = is_photo_sized(run.model.input_shape)
+        weights = [line for line in attacks if line.row.name == "weights"]
+        low, high = run.settings.bounds
+        eps = max(line.eps for line in weights or fooled)
+        if is_photo:
+            eps = min((line.eps for line in weights if line in fooled), default=(high - low) / 255)
+        options = {"adversarial": "pgd", "eps": f"{eps * 255:.6g}/255", "out": "hardened"}
+        why = f"If anyone gains by fooling it, harden {it} against an attacker."
+        yield Step(why, training_command(run, subject, is_trainable, **options))

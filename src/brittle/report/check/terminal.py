@@ -1,14 +1,13 @@
 """A check as text."""
 
 from rich.console import Group
-from rich.text import Text
 
-from brittle.names import counted, printable
+from brittle.names import counted
 from brittle.report.check import words
 from brittle.report.check.decision import decide
 from brittle.report.story import Share
 from brittle.report.tables import TextTable
-from brittle.report.terminal import remarks, table, text
+from brittle.report.terminal import next_steps, remarks, table, text
 from brittle.runs.check.card import Check
 from brittle.runs.check.compare import CheckComparison
 
@@ -22,7 +21,6 @@ def summary(check: Check, subject: list[str] | None = None) -> Group:
         rows.append([line.name, *cells, words.rating(line)])
     headings = ["Row", "Setting", "Right", "Accuracy", "95% interval", ""]
     left_out = (f"Left out: {r.name}. {r.left_out}" for r in check.card.rows if r.left_out)
-    steps = [part for step in decision.steps for part in (text(step.why), _whole(step.command))]
     return Group(
         text(
             f"{run.model.name} on {counted(len(run.images), 'image')} from {run.data.name}", "bold"
@@ -33,7 +31,7 @@ def summary(check: Check, subject: list[str] | None = None) -> Group:
         *(text(line, "bold yellow") for line in [words.stopped_line(check)] if line),
         text(f"Fit to ship? {decision.verdict}.", "bold"),
         *map(text, [decision.everyday, decision.attackers]),
-        *steps,
+        *next_steps(decision.steps),
     )
 
 
@@ -59,8 +57,3 @@ def comparison_table(compared: CheckComparison) -> TextTable:
         rows.append(row)
     later = [heading for name in compared.names[1:] for heading in (name, "Points")]
     return TextTable(["Row", "Setting", compared.names[0], *later], rows)
-
-
-def _whole(command: str) -> Text:
-    """On one line however long, so that it can be copied."""
-    return Text(f"  {printable(command)}".rstrip(), "cyan", no_wrap=True, overflow="ignore")

@@ -43,6 +43,7 @@ class Card(BaseModel):
     sample: int | None = None  # for the costly rows, if the user chose it
     command: str = ""
     subject: list[str] = []  # as in a run's provenance
+    is_trainable: bool = False  # whether `train` can start from the model
     seconds: float = 0.0  # over all calls
     gates: list[Verdict] = []
 

@@ -15,6 +15,7 @@ from brittle.models.loaders.published.from_timm import describe_timm, names_in_o
 from brittle.models.loaders.published.sizes import failure_at, wrong_size
 from brittle.models.loaders.weight_files import refuse_lfs_pointer
 from brittle.models.loaders.weights import load_strictly, match
+from brittle.models.torch.adapter import Adapter
 from brittle.models.torch.model import Model
 
 
@@ -82,7 +83,7 @@ def _let_take(model: Model, size: Size) -> None:
             raise wrong_size(model.name, size, error)
 
 
-class _Interpolating(nn.Module):
+class _Interpolating(Adapter):
     """A transformer that resamples its position embeddings for the input's size."""
 
     def __init__(self, net: nn.Module) -> None:

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from brittle.data.preprocessing import Preprocessing, Size
 from brittle.errors import BrittleError
+from brittle.models.torch.adapter import Adapter
 from brittle.models.torch.model import Model
 
 _TOLERANCE = 0.012  # three levels in 255: Pillow and torchvision resize a little differently
 
 
-class BlueFirst(nn.Module):
+class BlueFirst(Adapter):
     """A network that was trained on BGR pictures, such as MobileViT."""
 
     def __init__(self, net: nn.Module) -> None:
@@ -28,7 +29,7 @@ class BlueFirst(nn.Module):
         return self.net(self.arranged(x))
 
 
-class InPatches(nn.Module):
+class InPatches(Adapter):
     """A network that takes a picture as a row of patches, such as SigLIP2."""
 
     def __init__(self, net: nn.Module, side: int) -> None:
