@@ -66,7 +66,13 @@ def test_gates_on_rows_and_their_exit_codes(checks, cli, tmp_path):
 
 def test_the_next_commands_run_as_written(checks, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(checks.good.parent)
-    explore, gate = decide(brittle.load(checks.good).check).steps
+    explore, *remedies, gate = decide(brittle.load(checks.good).check).steps
+    assert remedies[-1].command == (
+        "brittle train new.npz --model model --adversarial pgd --eps 26/255 --out hardened"
+    )
+    for number, remedy in enumerate(remedies):
+        words = shlex.split(remedy.command)[1:-1]
+        assert cli(*words, tmp_path / f".{number}", "--epochs", 1).code == 0
     assert cli(*shlex.split(explore.command)[1:-1], tmp_path).code == 0
     assert brittle.load(checks.good).meets(shlex.split(gate.command)[-3])
 

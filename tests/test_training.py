@@ -6,7 +6,7 @@ from helpers import codes, write_colours
 
 import brittle
 from brittle import BrittleError
-from brittle.training import loop
+from brittle.training import loop, muon, watch
 
 
 def record(folder):
@@ -30,7 +30,7 @@ def test_fine_tuning_moves_the_backbone(resnet, colours, tmp_path):
 
 
 def test_the_resnet_learns_from_scratch(colours, tmp_path):
-    brittle.train(colours.data, "cifar-resnet", out=tmp_path, epochs=8, batch_size=12)
+    brittle.train(colours.data, "cifar-resnet", out=tmp_path, epochs=12, batch_size=12)
     assert record(tmp_path)["accuracy"] > 0.9
 
 
@@ -99,14 +99,49 @@ def test_catastrophic_overfitting_stops_training_and_keeps_the_best(
     scores = iter([(0.5, 0.55), (0.6, 0.65), (0.01, 0.95), (0.9, 0.9)])
     seen = []
 
-    def measure(self):
-        seen.append(self.model.digest())
-        return dict(zip(("attacked", "one step"), next(scores), strict=True), accuracy=0.9)
+    def measure(self, learner, batch_size):
+        seen.append(learner.model.digest())
+        return dict(zip(("attacked", "one step"), next(scores), strict=True))
 
-    monkeypatch.setattr(loop.Trainer, "_measure", measure)
-    options = ["--model", "mlp", "--adversarial", "fgsm", "--eps", 0.1, "--epochs", 4]
+    monkeypatch.setattr(watch.Watch, "measure", measure)
+    monkeypatch.setattr(watch.Watch, "epochs_between", lambda *_: 1)
+    options = ["--model", "mlp", "--adversarial", "fgsm", "--eps", 0.1, "--epochs", 5]
     assert "catastrophic overfitting" in cli("train", colours.data, *options, "--out", tmp_path).out
     assert len(seen) == 3 and brittle.load_model(tmp_path).digest() == seen[1] != seen[2]
+
+
+@pytest.mark.parametrize("least_to_set_aside", [10, 2000])
+def test_held_out_images_have_no_say_in_the_weights(tmp_path, monkeypatch, least_to_set_aside):
+    monkeypatch.setattr(watch, "_LEAST_TO_SET_ASIDE", least_to_set_aside)
+    options = {"model": "mlp", "size": 8, "adversarial": "fgsm", "eps": 0.02, "epochs": 6}
+    digests = set()
+    for names in (["a", "b"], ["b", "a"]):  # the second has every held-out label wrong
+        data = tmp_path / names[0]
+        write_colours(data / "train", ["a", "b"], 24)
+        write_colours(data / "val", names, 30)
+        digests.add(brittle.train(data, out=data / ".model", **options).digest())
+        assert record(data / ".model")["log"]
+    assert len(digests) == 1
+
+
+def test_a_head_learns_everyday_changes_on_the_frozen_backbone(resnet, colours, tmp_path):
+    plain = brittle.train(colours.data, resnet, out=tmp_path / "plain", size=32)
+    steady = brittle.train(colours.data, tmp_path / "plain", out=tmp_path / "m", against="Darker")
+    for key, value in plain.net.state_dict().items():
+        assert torch.equal(value, steady.net.state_dict()[key]) != key.startswith("fc.")
+    clean, darker = record(tmp_path / "m")["scores"]
+    assert darker["before"] < darker["after"] and clean["after"] == 12
+    result = brittle.evaluate(steady, colours.data, change="darker", eps=0.75, pointwise=True)
+    assert result.accuracy(0.75) == darker["after"] / 12
+
+
+@pytest.mark.parametrize("shape", [(12, 300), (40, 12), (16, 16)])
+def test_muon_steps_equally_far_in_every_direction(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    way = muon.orthogonalised(left * torch.logspace(0, -1.5, min(shape)) @ right)
+    lengths = left.T @ way @ right.T
+    assert torch.allclose(lengths, lengths.diag().diag(), atol=1e-2)
+    assert lengths.diag().min() > 0.6 and lengths.diag().max() < 1.25
 
 
 def test_tensors_can_be_trained_on(digits, tmp_path):

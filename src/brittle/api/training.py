@@ -56,7 +56,8 @@ def train(config: TrainConfig) -> Model:
                 train_into(folder, job, course)
         model = _stored(course, folder).to(place)
     record = Training(**read_card(folder).training)
-    model.summary = terminal.as_text(summary(start.card.architecture, record, steps_after(course)))
+    shown = summary(start.card.architecture, record, steps_after(course))
+    model.summary = terminal.as_text(shown, width=1000)  # for the terminal to fold
     return model
 
 

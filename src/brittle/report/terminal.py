@@ -41,8 +41,8 @@ def comparison(compared: Comparison) -> Group:
     return Group(title, table(comparison_table(compared)), *remarks(compared.notes), *sentences)
 
 
-def as_text(renderable: RenderableType) -> str:
-    console = Console(width=100, color_system=None, force_jupyter=False)
+def as_text(renderable: RenderableType, width: int = 100) -> str:
+    console = Console(width=width, color_system=None, force_jupyter=False)
     with console.capture() as captured:
         console.print(renderable, crop=False)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())

@@ -18,7 +18,7 @@ def claim(folder: Path, job: dict[str, Any]) -> bool:
     if (folder / CARD).exists():
         require_same_job(folder, read_card(folder).training.get("job", {}), job)
         return True
-    if not (folder / JOB).exists():
+    if not (_has_progress(folder) and (folder / JOB).exists()):
         write_whole(folder / JOB, json.dumps(job))
     require_same_job(folder, json.loads((folder / JOB).read_bytes()), job)
     return False
@@ -42,8 +42,16 @@ def identity(course: Course) -> dict[str, Any]:
 
 
 def train_into(folder: Path, job: dict[str, Any], course: Course) -> None:
-    model, record = course.run(folder / UNFINISHED)
+    try:
+        model, record = course.run(folder / UNFINISHED)
+    finally:
+        if course.workers.leads and not _has_progress(folder):  # a refusal leaves nothing behind
+            (folder / JOB).unlink()
     record.job = job
     card = course.start.card.model_copy(update={"training": record.model_dump(mode="json")})
     model.trained_on |= {item.digest for item in course.split.training.items}
     course.workers.from_leader(lambda: save_model(folder, card, model))
+
+
+def _has_progress(folder: Path) -> bool:
+    return any(path != folder / JOB for path in (folder / UNFINISHED).glob("[!.]*"))
