@@ -148,14 +148,10 @@ def test_the_attack_in_training_drives_features_away_within_its_budget(net):
     x, lesson = Anchored.of(student.anchor(), x, torch.arange(6) % 3)
     assert torch.allclose(lesson.features, net.body(x).mean((2, 3)), atol=1e-5)
     attack = Hardening.parse("pgd", "linf", 0.1).brisk()
-    anchored, by_scores = (
-        attack.perturb(guide, (0, 1), x, lesson.labels, 0)
-        for guide in (lesson.guide(student), student.guide(6))
-    )
-    assert (anchored - x).abs().max() == pytest.approx(0.1, abs=1e-6)
-    assert (
-        lesson.loss(student(anchored)) > lesson.loss(student(by_scores)) > lesson.loss(student(x))
-    )
+    attacked = attack.perturb(lesson.guide(student), (0, 1), x, lesson.labels, 0)
+    assert (attacked - x).abs().max() == pytest.approx(0.1, abs=1e-6)
+    noisy = x + 0.1 * torch.randn_like(x).sign()
+    assert lesson.loss(student(attacked)) > 3 * lesson.loss(student(noisy))
 
 
 def test_hardening_resumes_to_the_same_weights(net, monkeypatch):
