@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,10 @@ ORDERS = {"linf": torch.inf, "l2": 2, "l1": 1, "l0": 0}
 
 def size(delta, norm):
     return torch.linalg.vector_norm(delta.flatten(1).double(), ORDERS[norm], dim=1)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def codes(result):

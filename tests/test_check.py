@@ -77,6 +77,16 @@ def test_the_next_commands_run_as_written(checks, cli, tmp_path, monkeypatch):
     assert brittle.load(checks.good).meets(shlex.split(gate.command)[-3])
 
 
+def test_training_takes_the_folder_above_a_validation_folder_and_a_new_name(checks):
+    check = brittle.load(checks.good).check
+    check.card.is_beside_training = True
+    steps = decide(check, ["runs/hardened", "photos/val", "--reject-class", "0"]).steps
+    assert steps[-2].command == (
+        "brittle train photos --model runs/hardened --adversarial pgd --eps 26/255 "
+        "--out hardened-again"
+    )
+
+
 def test_a_time_limit_gives_a_page_and_the_same_call_finishes(checks, digits, tmp_path):
     def run(model=digits.folder, **options):
         return brittle.check(model, checks.data, sample=8, out=tmp_path, **options)

@@ -7,20 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import write_colours
+from helpers import blocks, write_colours
 
 import brittle
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+RUN_ELSEWHERE = ("functions.md", "hardening.md")  # by test_recipes.py and test_hardening.py
 
 
 def pages_with(language):
-    pages = (page for page in PAGES if page.name != "functions.md")  # test_recipes.py runs that
+    pages = (page for page in PAGES if page.name not in RUN_ELSEWHERE)
     return [pytest.param(page, id=page.name) for page in pages if blocks(page, language)]
 
 

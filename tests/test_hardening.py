@@ -1,15 +1,17 @@
 """`train` on a model that the user already has."""
 
 import json
+import re
 import runpy
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import transformers as hf
-from helpers import Wrapped, codes, write_colours
+from helpers import Wrapped, blocks, codes, write_colours
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as F
@@ -76,6 +78,11 @@ def net(project, tmp_path, monkeypatch):
     return net.eval()
 
 
+class Moody(Wrapped):
+    def forward(self, x):
+        return (self.model(x), x) if self.training else self.model(x).softmax(1)
+
+
 def record(folder):
     return json.loads(Path(folder, "model.json").read_text())["training"]
 
@@ -118,7 +125,12 @@ def test_a_module_is_left_as_it_was(net):
     trained = brittle.train("photos", net, out="hard", **OPTIONS, **QUICKLY)
     assert not changed(state, net.state_dict()) and changed(state, trained.net.state_dict())
     assert net.training and not net.scores.weight.requires_grad and net.body[0].weight.grad is None
-    assert torch.equal(seed, torch.get_rng_state()) and "unseen_by='hard'" in trained.summary
+    assert torch.equal(seed, torch.get_rng_state())
+    names = {"brittle": brittle, "model": net, "trained": trained, "data": "photos"}
+    with pytest.MonkeyPatch.context() as patched:  # the same calls, on clean images alone
+        patched.setattr(brittle, "check", partial(brittle.evaluate, eps=0))
+        (difference,) = eval(trained.summary.splitlines()[-1], names).differences
+    assert difference.before == difference.after == difference.total == 12
     with pytest.raises(BrittleError, match=r"FILE\.py:FACTORY --weights hard"):
         brittle.load_model("hard")
     assert brittle.load_model("net.py:Net", weights="hard").digest() == trained.digest()
@@ -179,9 +191,17 @@ def test_hardening_resumes_to_the_same_weights(net, monkeypatch):
         lambda net: Wrapped(net, after=lambda z: {"other": z[:, :2] * 0, "scores": z}),
         lambda net: Wrapped(net, before=lambda x: x.view(len(x), -1).view(x.shape)),
         lambda net: net.double(),
+        lambda net: Moody(net),
         lambda net: nn.utils.weight_norm(net.body[3]) and net,
     ],
-    ids=["probabilities", "several outputs", "contiguous only", "float64", "weight norm"],
+    ids=[
+        "probabilities",
+        "several outputs",
+        "contiguous only",
+        "float64",
+        "other in training",
+        "weight norm",
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_awkward_modules_are_trained_in_their_own_form(net, wrap):
@@ -191,6 +211,40 @@ def test_awkward_modules_are_trained_in_their_own_form(net, wrap):
     assert any("body.0" in key for key in moved) and not any("scores" in key for key in moved)
     assert all(weights[key].dtype == value.dtype for key, value in model.state_dict().items())
     assert brittle.evaluate(trained, "photos", eps=0).accuracy(0) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_small_images_train_on_labels_whatever_the_module(net):
+    for number, model in enumerate([Moody(net), torch.jit.script(net)]):
+        brittle.train("photos", model, out=f"{number}", epochs=2, **OPTIONS | {"size": 16})
+        assert record(f"{number}")["accuracy"] == 1
+        assert changed(model.state_dict(), load_file(f"{number}/model.safetensors"))
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_an_export_for_a_fixed_batch_gives_every_image_its_own_features(net, batch):
+    x = torch.rand(6, 3, 16, 16)
+    torch.export.save(torch.export.export(net, (x[:batch],)), "net.pt2")
+    model = brittle.load_model("net.pt2").cpu()
+    student = learner.Learner(model, Scorer(model, (3, 16, 16), x.device, Batches(6)), x[:2])
+    assert torch.allclose(student(x).features, net.body(x).mean((2, 3)), atol=1e-5)
+
+
+def test_a_loaded_model_that_was_edited_is_not_built_again(net):
+    model = brittle.load_model("net.py:Net", weights="own.pt", **OPTIONS)
+    brittle.train("photos", model, out="same", epochs=1)
+    assert brittle.load_model("same").classes == model.classes
+    model.net.body[3].stride = (2, 2)
+    assert brittle.train("photos", model, out="edited", epochs=1).net.body[3].stride == (2, 2)
+    with pytest.raises(BrittleError, match="holds no code"):
+        brittle.load_model("edited")
+
+
+def test_copies_of_training_images_are_not_held_out(net):
+    shutil.copytree("photos", "data/train")
+    write_colours(Path("data/val"), NAMES, 20)
+    trained = brittle.train("data", net, out="m", epochs=1, **OPTIONS)
+    assert record("m")["held_out"] == 12 and "48 held-out images are training" in trained.summary
 
 
 def test_bfloat16_learns_as_float32_does(net, monkeypatch):
@@ -264,9 +318,40 @@ def test_images_that_the_original_may_have_seen_pass_no_gate(net):
 
 
 def test_a_hub_model_keeps_its_classes_if_the_labels_are_among_them(resnet, tmp_path):
+    def train(name, labels):
+        data = write_colours(tmp_path / name, labels, 3)
+        return brittle.train(data, resnet, out=data / ".m", size=32, against="blur")
+
+    assert train("numbers", ["0", "1"]).classes == ["0", "1"]
     data = write_colours(tmp_path / "data", ["goldfish", "n01440764"], 3)
     trained = brittle.train(data, resnet, out=tmp_path / "m", size=32, against="blur", epochs=1)
     assert len(trained.classes) == 1000 and "only 2 of the model's 1,000" in trained.summary
+
+
+def test_the_walk_from_a_checkpoint_to_a_gate(net, cli):
+    """On a smaller network and smaller pictures than the page has."""
+    page = Path(__file__).parents[1] / "docs/hardening.md"
+    Path("net.py").write_text(NET + "build = Net")
+    Path("own.pt").rename("best.pt")
+    write_colours(Path("new"), NAMES, 30)
+    shutil.move("photos", "old")
+    shutil.copytree("old", "photos/train")
+    for name in NAMES:
+        for path in sorted(Path("new", name).iterdir(), key=lambda path: int(path.stem))[:16]:
+            path.unlink()
+    shutil.move("new", "photos/validation")
+    printed = []
+    for line in "".join(blocks(page, "console")).splitlines():
+        line = re.sub(r"--size .* --std \S+", FLAGS.partition(".pt ")[2].replace("80", "16"), line)
+        words = shlex.split(line.removeprefix("$ brittle "))
+        done = cli(*words, *{"check": ["--sample", 1], "train": ["--epochs", 2]}.get(words[0], []))
+        assert done.code == 0, (line, done.out, done.err)
+        printed.append(done.out)
+    assert "brittle train photos --model net.py:build --weights best.pt" in printed[0]
+    assert printed[-1].count("PASS") == 2 and Path("gain/comparison.html").exists()
+    names = {"build": type(net)}
+    exec(blocks(page, "python")[-1].replace("from net import build", ""), names)
+    assert changed(net.state_dict(), names["net"].state_dict())
 
 
 @pytest.mark.parametrize(
@@ -303,12 +388,19 @@ def test_modules_with_no_gradient_are_refused(net):
         ("attack", 70, 0, 60, "It cost 20.0 points of clean accuracy."),
         ("change", 90, 50, 62, "30% of the loss. A head can do only so much: add --fine-tune."),
         ("change", 90, 89, 89, "there was little to win back"),
+        ("change", 90, 89, 84, "it did not help"),
+        ("change", 90, 70, 40, "it did harm"),
+        ("change", 100, 70, 78, "it gained no more than unchanged images did"),
     ],
 )
 def test_the_verdict_is_plain(kind, clean, before, after, said):
     scores = [
-        Score(kind="unchanged", title="", total=100, before=90, after=clean, lost=90 - clean),
-        Score(kind=kind, title="", total=100, before=before, after=after),
+        Score(
+            kind="unchanged", title="", total=100, before=90, after=clean, lost=max(0, 90 - clean)
+        ),
+        Score(
+            kind=kind, title="", total=100, before=before, after=after, lost=max(0, before - after)
+        ),
     ]
     training = Training(course="head", scores=scores, images=300, held_out=100, accuracy=0.9)
     assert said in " ".join(verdict(training))

@@ -24,11 +24,15 @@ class Call(NamedTuple):
     text: str
     subject: list[str]  # the words that name its model and data, for a report's next command
     private_subject: list[str]  # the same with whole paths, which are never stored
+    keywords: list[str]  # the same options in Python, as in "size=224"
 
 
 def describe_call(function: str, config: Any) -> Call:
     subject = _subject(config)
-    return Call(_as_typed(function, config), [shareable(w, "PATH/TO/") for w in subject], subject)
+    given = ((name, getattr(config, name, None)) for name in _ABOUT_THE_SUBJECT)
+    keywords = [f"{k}={_brief(v)}" for k, v in given if v is not None and v is not False]
+    shared = [shareable(word, "PATH/TO/") for word in subject]
+    return Call(_as_typed(function, config), shared, subject, keywords)
 
 
 def _subject(config: Any) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from brittle.config import ModelOptions, TrainConfig
-from brittle.invocation import command_line, describe_call
-from brittle.report.advice import Step, typed
+from brittle.invocation import describe_call
+from brittle.report.advice import Step, in_python, typed
 from brittle.training.course import Course
 
 _CHECK_IT, _SEE_THE_GAIN = "Check it:", "See the gain, and what else has changed:"
@@ -18,12 +18,15 @@ def steps_after(course: Course) -> list[Step]:
     # A model that does not know which images were held out has to be told.
     trained_on = {item.digest for item in course.split.training.items}
     is_told = course.split.is_ours and not trained_on <= start.model.trained_on
-    if command_line.get() is None:
-        unseen = f", unseen_by={out!r}" if is_told else ""
-        checks = f"brittle.check(model, data{unseen}), brittle.check(trained, data)"
+    old = describe_call("check", config if start.is_given else _as_folder(config, Path(out)))
+    if not old.subject:
+        kept = describe_call("check", _as_folder(config, Path(out))).keywords
+        after = in_python("check", ["trained", "data", *kept])
+        unseen = [f"unseen_by={out!r}"] if is_told else []
+        before = in_python("check", ["model", "data", *old.keywords, *unseen])
         if start.is_given:
-            return [Step(_SEE_THE_GAIN, f"brittle.compare({checks})")]
-        return [Step(_CHECK_IT, "brittle.check(trained, data)")]
+            return [Step(_SEE_THE_GAIN, in_python("compare", [before, after]))]
+        return [Step(_CHECK_IT, after)]
     if start.is_given:
         first = [_check(config, f"{out}-before", unseen_by=out if is_told else None)]
     elif course.plan.hardens:  # there is no original yet to compare it with
@@ -43,7 +46,7 @@ def _as_folder(config: TrainConfig, folder: Path) -> TrainConfig:
 
 
 def _words(config: TrainConfig) -> list[str]:
-    return describe_call("check", config).private_subject or ["MODEL", "DATA"]
+    return describe_call("check", config).private_subject
 
 
 def _check(config: TrainConfig, out: str, unseen_by: str | None = None) -> str:

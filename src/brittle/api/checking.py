@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from brittle.api.checked import Checked
 from brittle.config import CheckConfig, Config, configured
+from brittle.data.parts import is_beside_training
 from brittle.engine.check.plan import plan_rows
 from brittle.engine.check.rows import run_rows
 from brittle.engine.findings import first_checked
@@ -45,6 +46,7 @@ def check(config: CheckConfig) -> Checked:
         plan = plan_rows(job, config.sample)
         card = Card(rows=[planned.row for planned in plan], sample=config.sample)
         card.is_trainable = isinstance(job.model, Model)
+        card.is_beside_training = is_beside_training(job.samples.path)
         wanted = parse_requirements(card.rows, config.require)
         with writing_to(folder, CARD):
             card.seconds = _begin(folder, card)

@@ -107,17 +107,22 @@ def open_part(parts: Parts, purpose: Purpose) -> Samples:
     return replace(samples, notes=notes + samples.notes, is_training_part=is_training_part)
 
 
+def is_beside_training(data: str | None) -> bool:
+    """Whether it is a held-out folder that has a training folder beside it."""
+    return data is not None and Path(data).is_dir() and bool(_training_beside(Path(data)))
+
+
+def _training_beside(folder: Path) -> list[Path]:
+    if role_of(folder.name) not in ("validation", "test"):
+        return []
+    return [other for other in folder.parent.iterdir() if role_of(other.name) == "train"]
+
+
 def _has_copies_from_training(held_out: Samples) -> bool:
     """Looks only for the same file at the same place, since a training part can be huge."""
     if not isinstance(held_out.reader, FileReader):
         return False
-
-    @cache
-    def training_folders_beside(folder: Path) -> list[Path]:
-        if role_of(folder.name) not in ("validation", "test"):
-            return []
-        return [other for other in folder.parent.iterdir() if role_of(other.name) == "train"]
-
+    training_folders_beside = cache(_training_beside)
     paths = held_out.reader.paths
     for path in paths[:: 1 + len(paths) // _FILES_COMPARED]:
         for folder in path.parents[:_DEEPEST_IN_PART]:

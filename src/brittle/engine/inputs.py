@@ -19,7 +19,7 @@ from brittle.errors import BrittleError
 from brittle.goals import Goal
 from brittle.models.answers import Expected
 from brittle.models.judge import Judge
-from brittle.models.loaders.saved import read_card, read_trained_on
+from brittle.models.loaders.saved import is_model_folder, read_trained_on
 from brittle.models.outputs import Truth
 from brittle.models.preflight import Trial, sample_size
 from brittle.paths import shareable
@@ -47,15 +47,19 @@ def choose_images(samples: Samples, model: Judge, config: Config, reporter: Repo
 def _unseen(samples: Samples, model: Judge, config: Config) -> Samples:
     trained_on, who = model.trained_on, "The model"
     if config.unseen_by:
-        read_card(Path(config.unseen_by))  # which refuses any other folder
+        if not is_model_folder(Path(config.unseen_by)):
+            raise BrittleError(
+                f"--unseen-by takes a folder from `train`, and {config.unseen_by} is none."
+            )
         trained_on, who = read_trained_on(Path(config.unseen_by)), shareable(config.unseen_by)
     unseen = [i for i, item in enumerate(samples.items) if item.digest not in trained_on]
     if config.unseen_by and not unseen:
         raise BrittleError(f"{who} was trained on all of {samples.name}. Give other images.")
-    # A few of its training images among other data are a finding instead.
-    least = 0 if config.unseen_by else min(len(trained_on), len(samples)) / 2
-    if not unseen or len(samples) - len(unseen) <= least:
-        return samples
+    if config.unseen_by and len(unseen) == len(samples):
+        return samples.noting(f"{who} was trained on none of these images.")
+    is_mostly_other = len(samples) - len(unseen) <= min(len(trained_on), len(samples)) / 2
+    if not unseen or (is_mostly_other and not config.unseen_by):
+        return samples  # and a finding names those that it has seen
     note = (
         f"{who} was trained on this data, so only its {len(unseen):,} held-out images were used, "
         f"of {len(samples):,}."

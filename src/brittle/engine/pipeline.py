@@ -45,6 +45,7 @@ def run_job(job: Job, stages: Stages, command: Call, workers: int = 1) -> Run:
         run = job.gates.applied(stored or _sum_up(job, stages, journal, parts, setup))
         if run != stored:  # a finished run may be asked for other verdicts
             run.provenance.command, run.provenance.subject = command.text, command.subject
+            run.provenance.keywords = [] if command.subject else command.keywords
             write_run(job.folder, run)
     return run
 

@@ -13,14 +13,25 @@ from brittle.report.terminal import next_steps, table, text
 from brittle.runs.training import Score, Training
 
 # The points of clean accuracy that hardening is expected to cost at most.
-_USUAL_COST = {"attack": 0.05, "change": 0.02, "unchanged": 0.0}
+_USUAL_COST = {"attack": 0.05, "change": 0.02}
 _LITTLE_TO_WIN = 0.05
+_REMEDIES = {
+    "attack": "Try a smaller --eps, more --epochs or more images.",
+    "change": "Try more --epochs or more images.",
+    "head": "A head can do only so much: add --fine-tune.",
+}
+_WHAT = {
+    "scratch": "A new",
+    "head": "A head on",
+    "backbone": "A new head on a fine-tuned",
+    "own": "Fine-tuned",
+    None: "Trained",
+}
 
 
 def summary(architecture: str, record: Training, steps: Sequence[Step]) -> Group:
-    what = {"scratch": "New", "head": "A head on"}.get(record.course or "", "Fine-tuned")
     heading = (
-        f"{what if record.course else 'Trained'} {architecture}, on "
+        f"{_WHAT[record.course]} {architecture}, on "
         f"{counted(record.images, 'image')}: {record.accuracy:.1%} right on the "
         f"{record.held_out:,} held out."
     )
@@ -46,7 +57,7 @@ def verdict(record: Training) -> list[str]:
     clean, *aims = record.scores
     if not aims:
         return [_about_fine_tuning(clean)]
-    sentences = [_about_aim(aim, clean, record) for aim in aims]
+    sentences = [f"{aim.title}: {_about_aim(aim, clean, record)}" for aim in aims]
     if -clean.change > max(_USUAL_COST[aim.kind] for aim in aims):
         doubt = "" if clean.interval[1] < 0 else ", though so few images leave that in doubt"
         remedy = "a smaller --eps" if aims[-1].kind == "attack" else "fewer changes"
@@ -67,23 +78,23 @@ def _about_fine_tuning(clean: Score) -> str:
 
 def _about_aim(aim: Score, clean: Score, record: Training) -> str:
     assert aim.before is not None and clean.before is not None
-    cost = clean.before / clean.total - aim.before / aim.total
-    if aim.kind == "attack":
-        remedy = "Try a smaller --eps, more --epochs or more images."
-    elif record.course == "head":
-        remedy = "A head can do only so much: add --fine-tune."
-    else:
-        remedy = "Try more --epochs or more images."
-    if cost < _LITTLE_TO_WIN and aim.interval[0] <= 0 <= aim.interval[1]:
-        return f"{aim.title}: there was little to win back."
+    cost, (low, high) = clean.before / clean.total - aim.before / aim.total, aim.interval
+    if high < 0:
+        return "it did harm. Keep the original, or try a lower --learning-rate."
+    if cost < _LITTLE_TO_WIN and low <= 0 and aim.change > -_LITTLE_TO_WIN:
+        return "there was little to win back."
+    remedy = _REMEDIES["head" if record.course == "head" else aim.kind]
     if aim.change <= 0:
-        return f"{aim.title}: it did not help. {remedy}"
-    share = f"{aim.change / cost:.0%} of the loss" if aim.change < cost else "all of the loss"
-    falls_short = aim.kind == "change" and aim.change < cost / 2
-    if aim.interval[0] <= 0:
+        return f"it did not help. {remedy}"
+    won = aim.change - (clean.change if clean.interval[0] > 0 else 0)
+    if won <= 0:
+        return f"it gained no more than unchanged images did. {remedy}"
+    share = f"{won / cost:.0%} of the loss" if won < cost else "all of the loss"
+    falls_short = aim.kind == "change" and won < cost / 2
+    if low <= 0:
         more = remedy if falls_short or aim.kind == "attack" else "Hold more images out to be sure."
-        return f"{aim.title}: it won back {share}, which could be chance. {more}"
-    return f"{aim.title}: it helped, and won back {share}." + (f" {remedy}" if falls_short else "")
+        return f"it won back {share}, which could be chance. {more}"
+    return f"it helped, and won back {share}." + (f" {remedy}" if falls_short else "")
 
 
 def _table(scores: Sequence[Score]) -> TextTable:

@@ -194,6 +194,7 @@ class Audit(BaseModel):
 class Provenance(BaseModel):
     command: str = ""
     subject: list[str] = []  # MODEL, DATA and their flags, if they can be typed
+    keywords: list[str] = []  # those flags in Python, where they cannot
     finished: str
     versions: dict[str, str]
     device: str

@@ -161,7 +161,7 @@ class Course:
     def _record(self, history: History, before: Measured | None, after: Measured) -> Training:
         found, start, split = scores(before, after), self.start, self.split
         accuracies = {score.kind: score.after / score.total for score in found}
-        is_unknown = start.is_given and not start.model.trained_on
+        is_unknown = start.is_given and split.is_ours and not start.model.trained_on
         return Training(
             **history.model_dump(),
             course=start.course,
@@ -171,6 +171,6 @@ class Course:
             accuracy=accuracies["unchanged"],
             attacked_accuracy=accuracies.get("attack"),
             has_collapsed=any(f.code in ("near-chance", "collapse") for f in after.findings),
-            notes=[*start.notes, *([_MAY_BE_FLATTERED] if is_unknown and split.is_ours else [])],
+            notes=list(filter(None, [*start.notes, split.note, is_unknown and _MAY_BE_FLATTERED])),
             skipped=split.training.skipped,
         )

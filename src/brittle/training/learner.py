@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from brittle.errors import BrittleError, gist, refusing
@@ -23,30 +24,34 @@ class Seen(NamedTuple):
     features: Tensor
 
 
-class _Heads(TorchFunctionMode):
+class _Features(TorchFunctionMode):
     """Finds the layers that give class scores by watching one pass, so any class will do."""
 
-    def __init__(self, rows: int, width: int) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self._values = rows * width
-        self._calls: list[tuple[Any, ...]] = []  # the arguments of those as wide as the scores
-        self._last: tuple[Any, ...] = ()
+        self._width = width
+        # The inputs of each, by its weight. An export may call it on several parts of a batch.
+        self._of_heads: dict[Tensor, list[Tensor]] = {}
+        self._of_last: list[Tensor] = []
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         output = func(*args, **(kwargs or {}))
-        if args and call_name(func) in ("linear", "conv2d"):
-            if output.numel() == self._values:
-                self._calls.append(args)
-            elif self._calls and args[0].numel() == self._values:
-                self._calls.pop()  # a hidden layer that happens to be as wide
-            self._last = args
+        if len(args) > 1 and call_name(func) in ("linear", "conv2d"):
+            if output.shape[1:].numel() == self._width:
+                self._of_heads.setdefault(args[1], []).append(args[0])
+            elif self._of_heads and args[0].shape[1:].numel() == self._width:
+                self._of_heads.popitem()  # a hidden layer that happens to be as wide
+            self._of_last = [args[0]]
         return output
 
-    @property
-    def calls(self) -> list[tuple[Any, ...]]:
-        return self._calls or ([self._last] if self._last else [])
+    def of(self, logits: Tensor) -> Tensor:
+        """The inputs of those layers, or else of the last one, or else `logits` themselves."""
+        layers = [*self._of_heads.values()] or filter(None, [self._of_last])
+        inputs = [torch.cat(parts)[: len(logits)] for parts in layers]  # an export pads, too
+        rows = [x.reshape(len(x), -1).float() for x in inputs if len(x) == len(logits)]
+        return torch.cat(rows, 1) if rows else logits
 
 
 class Learner(nn.Module):
@@ -55,16 +60,13 @@ class Learner(nn.Module):
         super().__init__()
         self.model = copied(model).to(sample.device).float().requires_grad_(True)
         self._scorer, self._sample = scorer, sample
-        self._heads: tuple[Any, ...] = ()  # the weights of the layers that give the scores
         self.set_training(False)
         self._settle(sample)
 
     def forward(self, x: Tensor) -> Seen:
-        with _Heads(len(x), self._width) as heads:
+        with _Features(self._width) as features:
             logits = replace(self._scorer, answer=self._feed).draw(x)
-        self._heads = tuple(given for call in heads.calls for given in call[1:3])
-        inputs = [call[0].reshape(len(x), -1).float() for call in heads.calls]
-        return Seen(logits, torch.cat(inputs, 1) if inputs else logits)
+        return Seen(logits, features.of(logits))
 
     def guide(self, rows: int) -> Autograd:
         return Autograd(**vars(replace(self._scorer, answer=self._feed, batches=Batches(rows))))
@@ -74,15 +76,18 @@ class Learner(nn.Module):
 
         Those are frozen here too, so that features which stay the same mean the same.
         """
-        heads = {id(weight) for weight in self._heads}
-        if all(id(weight) in heads for weight in self.weights()):
+        features = self(self._sample).features
+        if not features.requires_grad:
             return None
-        for weight in self.weights():
-            weight.requires_grad_(id(weight) not in heads)
+        features.sum().backward()
+        self._freeze_the_unreached()
         return Learner(self.model, self._scorer, self._sample).requires_grad_(False)
 
     def set_training(self, mode: bool) -> None:
-        self.model.train(mode)
+        """For single layers. A whole model may return something else in training, or want more."""
+        for layer in self.model.modules():
+            is_single = isinstance(layer, _BatchNorm) or not any(True for _ in layer.children())
+            layer.training = mode and is_single and layer is not self.model.net
 
     def weights(self) -> list[Tensor]:
         return [weight for weight in self.parameters() if weight.requires_grad]
@@ -104,6 +109,9 @@ class Learner(nn.Module):
                 failure = error
         else:
             raise BrittleError(f"{self.model.name} cannot be trained ({gist(failure)}). {_REMEDY}")
+        self._freeze_the_unreached()
+
+    def _freeze_the_unreached(self) -> None:
         for weight in self.parameters():
             weight.requires_grad_(weight.grad is not None)
             weight.grad = None
@@ -136,7 +144,8 @@ def copied(model: Model) -> Model:
     held = (value for module in model.modules() for value in vars(module).values())
     computed = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
     remedy = "It is trained as a copy: leave locks, open files and the like out of the module."
-    with refusing(f"Cannot copy {model.name}", remedy, Exception):
+    # With gradients on, TorchScript would copy its weights as results of the original's.
+    with refusing(f"Cannot copy {model.name}", remedy, Exception), torch.no_grad():
         return copy.deepcopy(model, computed)
 
 

@@ -97,4 +97,4 @@ def scores(before: Measured | None, after: Measured) -> list[Score]:
 def _run(base: Job, name: str, most: int | None = None, **options: Any) -> Run:
     config = replace(base.config, data=base.samples.first_drawn(most), **options)
     job = reopened(base, config, base.folder / name, base.reporter)
-    return run_job(job, Stages("evaluate", after=[add_about_data]), Call("", [], []))
+    return run_job(job, Stages("evaluate", after=[add_about_data]), Call("", [], [], []))

@@ -16,6 +16,7 @@ class Split:
     training: Samples
     held_out: Samples
     is_ours: bool  # and not the data's own
+    note: str | None = None
 
     @classmethod
     def open(cls, data: Data, reporter: Reporter, skip_unreadable: bool) -> "Split":
@@ -54,14 +55,23 @@ class Split:
         return names
 
     def unseen(self, trained_on: frozenset[str]) -> "Split":
-        """Without the held-out images that the model to start from was trained on."""
-        items = [item for item in self.held_out.items if item.digest not in trained_on]
-        if not items:
+        """Without held-out images that the starting model has seen, or that training would."""
+        every = self.held_out.items
+        if all(item.digest in trained_on for item in every):
             raise BrittleError(
                 f"The model was trained on all held-out images of {self.held_out.name}, so "
                 "nothing could show a gain. Add new images, in a validation folder."
             )
-        return replace(self, held_out=replace(self.held_out, items=items))
+        seen = trained_on | {item.digest for item in self.training.items}
+        items = [item for item in every if item.digest not in seen]
+        if not items:
+            return replace(
+                self, note="All held-out images are training images: the figures are too high."
+            )
+        if len(items) == len(every):
+            return self
+        note = f"{len(every) - len(items):,} held-out images are training images too, and were left out."
+        return replace(self, held_out=replace(self.held_out, items=items), note=note)
 
     def _require_known(self, names: list[str]) -> None:
         known = {match_key(name) for name in names}

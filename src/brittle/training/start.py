@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from brittle.config import USUAL_BACKBONE, Config, TrainConfig
 from brittle.data.labels import Classes, map_labels
@@ -16,12 +16,13 @@ from brittle.data.samples import Samples, check_range
 from brittle.engine import inputs
 from brittle.errors import BrittleError, listing, unknown
 from brittle.models.isolation import isolated
-from brittle.models.loaders import open_judge
+from brittle.models.loaders import load_model, open_judge
 from brittle.models.loaders.architectures import FROM_SCRATCH
 from brittle.models.loaders.origin import Origin
 from brittle.models.loaders.published.from_timm import create_timm, describe_timm
 from brittle.models.loaders.saved import Card, is_model_folder, read_card
 from brittle.models.outputs import Reading
+from brittle.models.preflight import Examined, agree
 from brittle.models.torch.heads import linear_head
 from brittle.models.torch.model import Model
 from brittle.runs.training import Course
@@ -29,6 +30,10 @@ from brittle.training.plan import Plan
 from brittle.training.split import Split
 
 _UNIT = (0.0, 1.0)
+_NEW_HEAD = (
+    "The labels are not among the model's classes, so it got a new head, and that is what "
+    '"before" means. To keep its own classes, give --label-map.'
+)
 _LARGEST_OWN_SIDE, _FALLBACK_SIZE = 64, (32, 32)
 
 
@@ -57,8 +62,8 @@ def open_start(plan: Plan, split: Split, device: torch.device) -> Start:
     if is_bare_timm and not plan.hardens:
         return _new(plan, str(spec), split)
     model = _open_trainable(config, split.training)
-    if is_bare_timm and not _names_every_label(model, split):
-        return _new(plan, str(spec), split)
+    if is_bare_timm and not _knows_the_labels(model, split, device):
+        return replace(_new(plan, str(spec), split), notes=[_NEW_HEAD])
     return _given(plan, model, split, device)
 
 
@@ -130,16 +135,26 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, Tensor) and not value.is_quantized
 
 
-def _names_every_label(model: Model, split: Split) -> bool:
-    """Numbers do not count: nearly any model has a class 0 and a class 1."""
-    labels = {str(item.label) for item in split.training.items}
-    if not model.classes or any(label.isdecimal() for label in labels):
+def _knows_the_labels(model: Model, split: Split, device: torch.device) -> bool:
+    if not model.classes:
         return False
     try:
-        _places(split, Classes(len(model.classes), model.classes), None)
+        places, _ = _places(split, Classes(len(model.classes), model.classes), None)
     except BrittleError:
         return False
-    return True
+    if not any(label.isdecimal() for label in places):
+        return True
+    # Any model has a class 0 and a class 1, so numbers have to be borne out by its answers.
+    sample = split.training.take(split.training.across_classes(16, 0))
+    if (
+        not sample.reader.holds_pictures
+        and sample.reader.raw([0]).shape[2:] != model.preprocessing.size
+    ):
+        return False
+    with isolated(model, device, 0):
+        answers = model(sample.pixels(model.preprocessing, model.bounds).float().to(device))
+    labels = torch.tensor([places[str(item.label)] for item in sample.items])
+    return bool((answers.argmax(1).cpu() == labels).float().mean() > 0.2)
 
 
 def _given(plan: Plan, model: Model, split: Split, device: torch.device) -> Start:
@@ -163,14 +178,30 @@ def _given(plan: Plan, model: Model, split: Split, device: torch.device) -> Star
             f"The data has only {covered:,} of the model's {classes.count:,} classes. The others "
             "are neither trained nor measured, and may get worse."
         )
-    card, reading = _card(model), examined.scorer.reading
+    is_built_here = not isinstance(plan.config.model, nn.Module)
+    can_be_built = is_built_here or _follows_its_recipe(model, examined, device)
+    card, reading = _card(model, can_be_built), examined.scorer.reading
     card.output = model.output = reading.output
     is_head = plan.everyday and plan.may_freeze_backbone and _is_head_for(card, model, training)
     return Start(model, card, "head" if is_head else "own", places, True, reading, notes)
 
 
-def _card(model: Model) -> Card:
-    spec = model.recipe["model"] if model.recipe else None
+def _follows_its_recipe(model: Model, examined: Examined, device: torch.device) -> bool:
+    """A module from `load_model` may have been edited since."""
+    if not model.recipe:
+        return False
+    try:
+        twin: Model = load_model(**model.recipe)
+        twin.net.load_state_dict(model.net.state_dict())
+        with isolated(twin, device, 0):
+            logits = replace(examined.scorer, answer=twin).logits(examined.sample)
+    except (BrittleError, RuntimeError):
+        return False
+    return agree(logits, examined.logits, examined.scorer)
+
+
+def _card(model: Model, can_be_built: bool) -> Card:
+    spec = model.recipe["model"] if model.recipe and can_be_built else None
     earlier = read_card(Path(spec)) if spec and is_model_folder(Path(spec)) else None
     origin = earlier.origin if earlier else Origin.of(spec)
     mean, std = model.statistics(model.bounds)

@@ -43,12 +43,14 @@ class Origin(BaseModel):
         if is_published and self.mark is None:
             return self.model
         path = Path(around_path(self.model)[1]).resolve()
-        is_at_hand = path.is_relative_to(Path.cwd()) and not path.is_relative_to(folder.resolve())
-        if is_at_hand and path.exists() and _content(path) == self.content:
+        is_inside = path.is_relative_to(Path.cwd()) and not path.is_relative_to(folder.resolve())
+        is_at_hand = is_inside and path.exists()
+        if is_at_hand and _content(path) == self.content:
             return self.model
         with suppress(OSError):
             spec = _note(self.mark or "").read_text("utf-8", "surrogateescape")
-            if Path(around_path(spec)[1]).exists():
+            known = Path(around_path(spec)[1])
+            if known.exists() and (known == path or not is_at_hand):  # of two, either may be meant
                 return spec
         raise BrittleError(
             f"{folder} holds weights for {self.model}, which is not in the working folder as it "

@@ -178,24 +178,27 @@ def _steps(check: Check, subject: list[str] | None) -> list[Step]:
 
 def _remedies(check: Check, subject: list[str]) -> Iterator[Step]:
     """A `train` command for each kind of weakness."""
-    run, is_trainable = check.clean, check.card.is_trainable
+    run = check.clean
     if not run.data.labelled or any(finding.code in _SETUP_FAULTS for finding in run.findings):
         return
-    it = "it" if is_trainable else "the torch model behind it"
+    it = "it" if check.card.is_trainable else "the torch model behind it"
     weak = [line for line in _at(check, "mild") + _at(check, "strong") if line.rating in _WEAK]
     if names := list(dict.fromkeys(line.row.name for line in weak))[:_MOST_TRAINED_AGAINST]:
-        options = {"against": ",".join(names), "fine_tune": True, "out": "steadier"}
-        why = f"Train {it} on the changes that cost it most."
-        yield Step(why, training_command(run, subject, is_trainable, **options))
+        remedy = training_command(
+            check, subject, "steadier", against=",".join(names), fine_tune=True
+        )
+        yield Step(f"Train {it} on the changes that cost it most.", remedy)
+    if any(line.rating in _WEAK for line in check.lines.values() if line.row.name in _ATTACKERS):
+        eps = f"{_budget_to_train_at(check) * 255:.6g}/255"
+        remedy = training_command(check, subject, "hardened", adversarial="pgd", eps=eps)
+        yield Step(f"If anyone gains by fooling it, harden {it} against an attacker.", remedy)
+
+
+def _budget_to_train_at(check: Check) -> float:
+    """A thumbnail has its usual budget. Photographs are few, and start with the least."""
     attacks = [line for line in check.lines.values() if line.row.name in _ATTACKERS]
-    if fooled := [line for line in attacks if line.rating in _WEAK]:
-        # Photographs are hardened a level at a time; a thumbnail has its usual budget.
-        is_photo = is_photo_sized(run.model.input_shape)
-        weights = [line for line in attacks if line.row.name == "weights"]
-        low, high = run.settings.bounds
-        eps = max(line.eps for line in weights or fooled)
-        if is_photo:
-            eps = min((line.eps for line in weights if line in fooled), default=(high - low) / 255)
-        options = {"adversarial": "pgd", "eps": f"{eps * 255:.6g}/255", "out": "hardened"}
-        why = f"If anyone gains by fooling it, harden {it} against an attacker."
-        yield Step(why, training_command(run, subject, is_trainable, **options))
+    if not is_photo_sized(check.clean.model.input_shape):
+        return max(line.eps for line in attacks)
+    low, high = check.clean.settings.bounds
+    fooled = (x.eps for x in attacks if x.row.name == "weights" and x.rating in _WEAK)
+    return min(fooled, default=(high - low) / 255)

@@ -44,6 +44,7 @@ class Card(BaseModel):
     command: str = ""
     subject: list[str] = []  # as in a run's provenance
     is_trainable: bool = False  # whether `train` can start from the model
+    is_beside_training: bool = False  # whether DATA is the held-out folder of a larger one
     seconds: float = 0.0  # over all calls
     gates: list[Verdict] = []
 
