@@ -402,5 +402,6 @@ def test_the_verdict_is_plain(kind, clean, before, after, said):
             kind=kind, title="", total=100, before=before, after=after, lost=max(0, before - after)
         ),
     ]
-    training = Training(course="head", scores=scores, images=300, held_out=100, accuracy=0.9)
+    course = "head" if kind == "change" else "own"
+    training = Training(course=course, scores=scores, images=300, held_out=100, accuracy=0.9)
     assert said in " ".join(verdict(training))

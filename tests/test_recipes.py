@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from helpers import write_colours
 from PIL import Image
-from test_docs import ROOT, blocks
+from helpers import blocks
+from test_docs import ROOT
 
 import brittle
 

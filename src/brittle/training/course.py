@@ -171,6 +171,6 @@ class Course:
             accuracy=accuracies["unchanged"],
             attacked_accuracy=accuracies.get("attack"),
             has_collapsed=any(f.code in ("near-chance", "collapse") for f in after.findings),
-            notes=list(filter(None, [*start.notes, split.note, is_unknown and _MAY_BE_FLATTERED])),
+            notes=list(filter(None, [*start.notes, split.note, _MAY_BE_FLATTERED if is_unknown else None])),
             skipped=split.training.skipped,
         )

@@ -70,7 +70,7 @@ class Split:
             )
         if len(items) == len(every):
             return self
-        note = f"{len(every) - len(items):,} held-out images are training images too, and were left out."
+        note = f"{len(every) - len(items):,} held-out images are training images, and were left out."
         return replace(self, held_out=replace(self.held_out, items=items), note=note)
 
     def _require_known(self, names: list[str]) -> None:
