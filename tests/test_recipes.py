@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import write_colours
+from helpers import blocks, write_colours
 from PIL import Image
-from helpers import blocks
 from test_docs import ROOT
 
 import brittle

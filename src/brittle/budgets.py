@@ -31,7 +31,7 @@ def parse_budget(value: Budget) -> float:
             budget = float(top) / float(bottom)
         else:
             budget = float(_UNIT.sub("", value) if isinstance(value, str) else value)
-    except (ValueError, TypeError, ZeroDivisionError):
+    except ValueError, TypeError, ZeroDivisionError:
         raise BrittleError(
             f"Cannot read {value!r} as a number. Write it as 0.03 or 8/255."
         ) from None

@@ -11,7 +11,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brittle.errors import unknown
 
@@ -34,10 +34,6 @@ if TYPE_CHECKING:
     Numbers = float | str | Sequence[float] | Tensor
     Size = int | str | tuple[int, int]
     Target = int | str | Sequence[int | str] | Tensor | None
-
-P = ParamSpec("P")
-C = TypeVar("C")
-R = TypeVar("R")
 
 
 class Flag(NamedTuple):
@@ -284,7 +280,7 @@ class TrainConfig(_Matching, _Running, ModelOptions):
     learning_rate: float | None = option(None, "[default: suits the model]", float)
 
 
-def configured(kind: Callable[P, C]) -> Callable[[Callable[[C], R]], Callable[P, R]]:
+def configured[**P, C, R](kind: Callable[P, C]) -> Callable[[Callable[[C], R]], Callable[P, R]]:
     """Turn a function of a config into a function of that config's options."""
     signature = inspect.signature(kind).replace(return_annotation=inspect.Signature.empty)
 

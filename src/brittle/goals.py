@@ -31,13 +31,13 @@ class Goal(Rowwise):
     def sign(self) -> int:
         return -1 if self.target is None else 1
 
-    def untargeted(self) -> "Goal":
+    def untargeted(self) -> Goal:
         return Goal(self.label, reject=self.reject)
 
-    def towards(self, rival: Tensor) -> "Goal":
+    def towards(self, rival: Tensor) -> Goal:
         return replace(self, rival=rival)
 
-    def softened(self, heat: Tensor) -> "Goal":
+    def softened(self, heat: Tensor) -> Goal:
         return replace(self, heat=heat)
 
     def own(self, logits: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class Reporter:
         self._console.quiet = not (self._live if enabled is None else enabled)
         self._subject = ""
 
-    def about(self, subject: str) -> "Reporter":
+    def about(self, subject: str) -> Reporter:
         """For a part of a larger job, whose tasks carry its name and which says nothing else."""
         part = copy.copy(self)
         part._subject = subject

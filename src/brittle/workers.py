@@ -5,14 +5,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from brittle.errors import BrittleError
 
-T = TypeVar("T")
 # One slow batch can keep the others waiting for hours. A dead worker is noticed at once anyway.
 _PATIENCE = timedelta(days=7)
 
@@ -40,7 +39,7 @@ class Workers:
     group: Any = None
 
     @classmethod
-    def join(cls) -> "Workers":
+    def join(cls) -> Workers:
         if place_in_torchrun()[1] == 1:
             return cls()
         if not dist.is_initialized():
@@ -58,7 +57,7 @@ class Workers:
         if self.count > 1:
             dist.barrier(self.group)
 
-    def from_leader(self, work: Callable[[], T]) -> T:
+    def from_leader[T](self, work: Callable[[], T]) -> T:
         """Do `work` once, and give every worker its result or its refusal."""
         box: list[Any] = [None]
         if self.leads:

@@ -27,7 +27,7 @@ _GRAVEST_FIRST = ("fail", "undecided", "pass")
 class Checked:
     check: Check
     folder: Path
-    _scratch: "TemporaryDirectory[str] | None" = None  # kept alive for a check without `out`
+    _scratch: TemporaryDirectory[str] | None = None  # kept alive for a check without `out`
     _subject: list[str] | None = None  # with whole paths, for the terminal of the call that made it
 
     @property

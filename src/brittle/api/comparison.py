@@ -45,7 +45,7 @@ class Compared(Comparison):
         require_answer(verdicts)
         return verdicts
 
-    def plot(self, path: PathLike | None = None) -> "Figure":
+    def plot(self, path: PathLike | None = None) -> Figure:
         from brittle.report.figures import comparison_figure, saved
 
         return saved(comparison_figure(self), path)
@@ -59,7 +59,7 @@ class Compared(Comparison):
             self.plot(page.with_suffix(f".{ending}"))
         return page
 
-    def __rich__(self) -> "Group":
+    def __rich__(self) -> Group:
         return terminal.comparison(self)
 
     def __repr__(self) -> str:
@@ -89,7 +89,7 @@ class ComparedChecks(CheckComparison):
         write_whole(page := Path(folder, _PAGE), render_comparison(self, self.verdicts))
         return page
 
-    def __rich__(self) -> "Group":
+    def __rich__(self) -> Group:
         return check_terminal.comparison(self)
 
     def __repr__(self) -> str:

@@ -35,7 +35,7 @@ class Result:
 
     run: Run
     folder: Path
-    _scratch: "TemporaryDirectory[str] | None" = None  # kept alive for a run without `out`
+    _scratch: TemporaryDirectory[str] | None = None  # kept alive for a run without `out`
 
     @property
     def name(self) -> str:
@@ -88,21 +88,21 @@ class Result:
         return successes / eligible if eligible else float("nan")
 
     @cached_property
-    def distances(self) -> "Tensor":
+    def distances(self) -> Tensor:
         """[N]: 0 if already wrong, inf if not broken, NaN if the model gave no finite answer."""
         import torch
 
         return torch.tensor([*map(Tally.of(self.run).distance, self.run.images)])
 
     @cached_property
-    def queries(self) -> "Tensor":
+    def queries(self) -> Tensor:
         """[N]: the inputs that the model saw for each image, in a run under a cap."""
         import torch
 
         self._require_cap()
         return torch.tensor([image.queries for image in self.run.images])
 
-    def adversarials(self) -> "Tensor":
+    def adversarials(self) -> Tensor:
         """[N, C, H, W]: the examples at `distances`, and the original where there is none."""
         import torch
 
@@ -124,13 +124,13 @@ class Result:
         require_answer([verdict])
         return verdict
 
-    def plot(self, path: PathLike | None = None) -> "Figure":
+    def plot(self, path: PathLike | None = None) -> Figure:
         """The curves, also saved to `path` if it is given (.png, .svg or .pdf)."""
         from brittle.report.figures import curve_figure, saved
 
         return saved(curve_figure(self.run), path)
 
-    def panels(self, eps: Budget, path: PathLike | None = None) -> "Figure":
+    def panels(self, eps: Budget, path: PathLike | None = None) -> Figure:
         """The gallery at one budget: originals, attacked images, and the difference × 10."""
         from brittle.report.figures import saved
         from brittle.report.panels import gallery_panels
@@ -173,7 +173,7 @@ class Result:
             raise BrittleError(f"The run went no higher than ε = {largest:g}. Evaluate at {eps}.")
         return point
 
-    def __rich__(self) -> "Group":
+    def __rich__(self) -> Group:
         return terminal.summary(self.run)
 
     def __repr__(self) -> str:

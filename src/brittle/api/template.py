@@ -50,11 +50,11 @@ class BaseAttack(Attack):
 
     def test(
         self,
-        model: "ModelSpec",
+        model: ModelSpec,
         data: Data,
         eps: Budget,
         *,
-        against: "ModelSpec | None" = None,
+        against: ModelSpec | None = None,
         **options: Any,
     ) -> float:
         """The success rate on the images that are right when clean.
@@ -67,14 +67,14 @@ class BaseAttack(Attack):
 
     def visualize(
         self,
-        model: "ModelSpec",
+        model: ModelSpec,
         data: Data,
         eps: Budget,
         *,
         count: int = 8,
         path: PathLike | None = None,
         **options: Any,
-    ) -> "Figure":
+    ) -> Figure:
         """Originals, attacked images framed green (fooled) or red, and the difference × 10."""
         options = {"limit": 4 * count, "pictures": count} | options
         return self._evaluate(model, data, eps, **options).panels(eps, path)
@@ -111,7 +111,7 @@ class BaseAttack(Attack):
             oracle.guide.batches.over(same, partial(attack, eps))
         return crafted
 
-    def _evaluate(self, model: "ModelSpec", data: Data, eps: Budget, **options: Any) -> Result:
+    def _evaluate(self, model: ModelSpec, data: Data, eps: Budget, **options: Any) -> Result:
         options.setdefault("norm", self.norm)
         result = evaluate(model, data, eps=eps, attack=self, keep_examples=False, **options)
         for finding in result.run.findings:

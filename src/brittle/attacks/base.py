@@ -68,7 +68,7 @@ class Attack(ABC):
         return False
 
     @property
-    def scout(self) -> "Attack | None":
+    def scout(self) -> Attack | None:
         """A cheap version that a sweep may use to find where the full one is worth running."""
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,12 +31,12 @@ class Rows(Rowwise):
     key: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, goal: Goal, seed: int, eps: float = 0.0) -> "Rows":
+    def of(cls, x: Tensor, goal: Goal, seed: int, eps: float = 0.0) -> Rows:
         """One row for each of the flat images `x`."""
         image = torch.arange(len(x), device=x.device)
         return cls(image, x, x.new_full((len(x),), eps), goal, image_keys(x, seed))
 
-    def at(self, eps: float | Tensor) -> "Rows":
+    def at(self, eps: float | Tensor) -> Rows:
         return replace(self, eps=torch.zeros_like(self.eps) + eps)
 
     def __len__(self) -> int:
@@ -58,10 +58,6 @@ class Search(Rowwise):
 @dataclass
 class Moving(Search):
     velocity: Tensor
-
-
-SearchT = TypeVar("SearchT", bound=Search)
-ThreatT = TypeVar("ThreatT", bound=Threat, covariant=True)
 
 
 class Answer(NamedTuple):
@@ -100,7 +96,7 @@ class Best:
         return wins
 
 
-class Oracle(Generic[ThreatT]):
+class Oracle[ThreatT: Threat]:
     """An attack's `x` are the threat's parameters. In a ball, they are the image itself."""
 
     def __init__(
@@ -150,7 +146,7 @@ class Oracle(Generic[ThreatT]):
         logits, gradient = logits[rows.image], gradient[rows.image]
         return Answer(logits, log_odds(logits, rows.goal), self._usable(rows, gradient))
 
-    def linear_distance(self: "Oracle[Ball]", rows: Rows) -> Tensor:
+    def linear_distance(self: Oracle[Ball], rows: Rows) -> Tensor:
         """How far the goal would be if the model were linear; infinite without a gradient."""
         logits, _, gradient = self.opening(rows)
         price = self.threat.price(rows.origin, rows.origin, gradient)
@@ -193,7 +189,7 @@ class Oracle(Generic[ThreatT]):
     def forget(self, images: Tensor) -> None:
         self.best.distance[images] = self.errors.distance[images] = torch.inf
 
-    def drop_broken(self, state: SearchT) -> SearchT:
+    def drop_broken[S: Search](self, state: S) -> S:
         self._steps += 1
         if not self.stops_early or (not state.x.is_cpu and self._steps % _STEPS_PER_SYNC):
             return state

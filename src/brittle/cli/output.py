@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FAILED, ERROR, UNDECIDED, INTERRUPTED = 1, 2, 3, 130
 
 
-def show(content: "RenderableType") -> None:
+def show(content: RenderableType) -> None:
     """Under torchrun, only the first worker speaks."""
     from rich.console import Console
 
@@ -38,14 +38,14 @@ def fail(message: str) -> None:
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
-def show_result(result: "Result | Checked") -> None:
+def show_result(result: Result | Checked) -> None:
     from brittle.runs.store import REPORT
 
     show(result)
     show(f"Report: {result.folder / REPORT}")
 
 
-def conclude(verdicts: Sequence["Verdict"]) -> None:
+def conclude(verdicts: Sequence[Verdict]) -> None:
     """Exit with the gravest verdict. A refusal is an error, and is told as one."""
     from brittle.runs.gate import require_answer
 

@@ -130,7 +130,7 @@ def class_indices(labels: Any, count: int, what: str = "labels") -> list[int]:
 def _numbers(labels: Any, what: str) -> Tensor:
     try:
         return torch.as_tensor(labels).detach().cpu()
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         raise BrittleError(f"The {what} are not numbers. Give one class index per image.") from None
 
 

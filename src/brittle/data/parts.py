@@ -35,7 +35,7 @@ class Part:
     labelled: bool
     open: Callable[[], Samples]
 
-    def noting(self, *notes: str) -> "Part":
+    def noting(self, *notes: str) -> Part:
         return replace(self, open=lambda: self.open().noting(*notes))
 
 

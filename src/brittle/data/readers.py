@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,8 +25,7 @@ from brittle.data.preprocessing import Preprocessing, at_one_depth, preprocessed
 from brittle.errors import BrittleError
 from brittle.randomness import private_state
 
-T = TypeVar("T")
-Transform = Callable[[int, Picture], T]  # of a key and its picture
+type Transform[T] = Callable[[int, Picture], T]  # of a key and its picture
 # An image's digest and anything that the user should know about it, or why it cannot be read.
 Inspection = tuple[str, str | None] | UnreadableImage
 VALUES_PER_BLOCK = 2**22
@@ -55,7 +54,7 @@ class Reader(ABC):
             return pixels
         return torch.stack([preprocessed(self._picture(image), preprocessing) for image in pixels])
 
-    def transformed(self, keys: Sequence[int], transform: Transform[T], detail: int) -> list[T]:
+    def transformed[T](self, keys: Sequence[int], transform: Transform[T], detail: int) -> list[T]:
         """`transform` of each whole picture, which needs `detail` pixels a side at most."""
         pairs = zip(keys, self.raw(keys), strict=True)
         return [transform(key, self._picture(image)) for key, image in pairs]
@@ -130,7 +129,7 @@ class FileReader(Reader):
         images = self.transformed(keys, lambda _, picture: preprocessed(picture, preprocessing), 0)
         return stack_alike(at_one_depth(images), [str(self.paths[key]) for key in keys])
 
-    def transformed(self, keys: Sequence[int], transform: Transform[T], detail: int) -> list[T]:
+    def transformed[T](self, keys: Sequence[int], transform: Transform[T], detail: int) -> list[T]:
         return self._each(keys, lambda key: transform(key, read_picture(self.paths[key], detail)))
 
     def digests(self, keys: Sequence[int], *, fully: bool) -> Iterator[Inspection]:
@@ -143,7 +142,7 @@ class FileReader(Reader):
         for start in range(0, len(keys), 256):
             yield from self._each(keys[start : start + 256], attempt)
 
-    def _each(self, keys: Sequence[int], work: Callable[[int], T]) -> list[T]:
+    def _each[T](self, keys: Sequence[int], work: Callable[[int], T]) -> list[T]:
         threads = min(8, torch.get_num_threads(), os.cpu_count() or 1)
         with own_pixel_limit(), ThreadPoolExecutor(threads) as pool:
             return list(pool.map(work, keys))

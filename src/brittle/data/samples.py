@@ -61,13 +61,13 @@ class Samples:
     def keys(self) -> list[int]:
         return [item.key for item in self.items]
 
-    def take(self, positions: Sequence[int]) -> "Samples":
+    def take(self, positions: Sequence[int]) -> Samples:
         return replace(self, items=[self.items[i] for i in positions])
 
-    def noting(self, *notes: str) -> "Samples":
+    def noting(self, *notes: str) -> Samples:
         return replace(self, notes=[*self.notes, *notes])
 
-    def checked(self, reporter: Reporter, skip_unreadable: bool = False) -> "Samples":
+    def checked(self, reporter: Reporter, skip_unreadable: bool = False) -> Samples:
         """With each image's digest, after making sure that all can be read."""
         if self.items[0].digest:
             return self
@@ -106,7 +106,7 @@ class Samples:
         turns = zip_longest(*self.by_class(seed))
         return [position for turn in turns for position in turn if position is not None][:count]
 
-    def limited(self, limit: int | None, seed: int) -> "Samples":
+    def limited(self, limit: int | None, seed: int) -> Samples:
         """A seeded sample with each class in proportion, so that accuracy means the same."""
         if limit is not None and limit < 1:
             raise BrittleError(f"The limit is {limit}. Use 1 or more.")
@@ -116,7 +116,7 @@ class Samples:
         sample = replace(self.take(sorted(chosen)), ranking=self.take(chosen).keys)
         return sample.noting(f"A sample of {limit:,} of the {len(self):,} images was used.")
 
-    def first_drawn(self, count: int | None) -> "Samples":
+    def first_drawn(self, count: int | None) -> Samples:
         """As `limited(count, 0)` on the whole data, also if these are a sample of it already."""
         if count is None or count >= len(self):
             return self
@@ -141,7 +141,7 @@ class Samples:
         )
         return [position for _, _, position in ranked]
 
-    def split(self) -> tuple["Samples", "Samples"]:
+    def split(self) -> tuple[Samples, Samples]:
         """A training part and a held-out part, stratified.
 
         It goes by content alone, so every model trained on the same data holds out the same

@@ -28,7 +28,7 @@ class Table:
     key: int  # the column that says what each row is about
 
     @classmethod
-    def starting_at(cls, path: Path, rows: list[Row], first: int, key: int) -> "Table":
+    def starting_at(cls, path: Path, rows: list[Row], first: int, key: int) -> Table:
         """The header is the last row before `first` that heads the key column."""
         header = next((row.cells for row in reversed(rows[:first]) if row.cell(key)), [])
         return cls(path, header, rows[first:], key)

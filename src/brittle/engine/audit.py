@@ -49,7 +49,7 @@ class Auditor:
     attack: int  # the place of `auto` among the job's
 
     @classmethod
-    def of(cls, job: Job, journal: Journal, save: Save | None) -> "Auditor | None":
+    def of(cls, job: Job, journal: Journal, save: Save | None) -> Auditor | None:
         """Only a full `auto` claims a strength to check. Without gradients, it has a finding."""
         has_gradient = job.guide.has_gradient and not isinstance(job.guide, Estimate)
         for place, attack in enumerate(job.attacks):

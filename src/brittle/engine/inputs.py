@@ -157,7 +157,7 @@ class Given(Rowwise):
     note: str | None  # on what was assumed about the labels
 
     @classmethod
-    def of(cls, samples: Samples, classes: Classes, config: Config) -> "Given":
+    def of(cls, samples: Samples, classes: Classes, config: Config) -> Given:
         labels, note = None, None
         if samples.labelled:
             indices, note = map_labels(samples, classes, config.label_map)

@@ -60,7 +60,7 @@ class Clean(Rowwise):
         right = self.answered & (self.logits.argmax(1) == goal.label)
         return right if goal.target is None else right & (goal.target != goal.label)
 
-    def only(self, chosen: Tensor) -> "Clean":
+    def only(self, chosen: Tensor) -> Clean:
         """Those rows, as images 0, 1, 2, …, which is how an oracle wants them."""
         some = self[chosen]
         return replace(some, rows=replace(some.rows, image=some.rows.slots()))
@@ -168,7 +168,7 @@ class Job(Examined):
     def images(self, positions: Sequence[int]) -> Samples:
         return self.samples.take([position % len(self.samples) for position in positions])
 
-    def only(self, positions: Sequence[int]) -> "Job":
+    def only(self, positions: Sequence[int]) -> Job:
         """With these images alone, at positions 0, 1, 2, …"""
         given = self.given[torch.tensor(positions)]
         return replace(self, samples=self.samples.take(positions), inherited=given)

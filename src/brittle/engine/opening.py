@@ -49,7 +49,7 @@ class _Asked(NamedTuple):
     budgets: list[float] | None
 
     @classmethod
-    def of(cls, config: Config) -> "_Asked":
+    def of(cls, config: Config) -> _Asked:
         began, gates = time.perf_counter(), Gates.parse(config.require, config.accept)
         seconds = math.inf if config.time is None else parse_duration(config.time)
         threat, upload = open_threat(config), config.through and Upload.parse(config.through)

@@ -37,7 +37,7 @@ class Replay(BaseModel):
     distances: Numbers = []
     leads: Numbers = []
 
-    def difference(self, other: "Replay") -> str | None:
+    def difference(self, other: Replay) -> str | None:
         """What behaves otherwise, if anything does."""
         # An accelerator's kernels need not add up in the same order twice.
         is_exact = self.hardware == other.hardware and self.hardware.startswith("cpu")

@@ -59,7 +59,7 @@ class Sweep:
         self._oracle = job.oracle(clean)
         self._once_is_enough = isinstance(attack, MinimalAttack) and not attack.uses_budget
 
-    def over(self, budgets: Sequence[float] | None) -> "Sweep":
+    def over(self, budgets: Sequence[float] | None) -> Sweep:
         """Without budgets, look for each image's smallest change."""
         if self.attack is self.job.attacks[0]:
             self._leave_to_chance()
@@ -99,7 +99,7 @@ class Sweep:
             below = partial(largest_below, budgets)
             self.walk_down(rising.new_tensor([*map(below, self.best.distance.tolist())]), below)
 
-    def at(self, eps: Tensor) -> "Sweep":
+    def at(self, eps: Tensor) -> Sweep:
         """Attack each image once, at a budget of its own."""
         self._attempt(self.attack, self.clean.rows.at(eps))
         return self

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from brittle.data.decode import fits_a_file
 from brittle.engine.job import Job
@@ -10,8 +9,6 @@ from brittle.errors import BrittleError
 from brittle.models.preflight import Inside
 from brittle.models.scorer import Scorer
 from brittle.threats.upload import Upload
-
-S = TypeVar("S", bound=Scorer)
 
 
 def obstacle(shape: tuple[int, ...]) -> str | None:
@@ -24,7 +21,7 @@ def behind_upload(job: Job, upload: Upload) -> Job:
     if reason := obstacle(job.scorer.shape):
         raise BrittleError(f"{reason} Leave --through out.")
 
-    def behind(scorer: S) -> S:
+    def behind[S: Scorer](scorer: S) -> S:
         return scorer.behind(partial(upload, bounds=job.model.bounds), scorer.shape)
 
     def look_inside() -> Inside:

@@ -27,7 +27,7 @@ class Judgement(Rowwise):
     lead: Tensor  # how far past the goal the scores are; negative if short of it
 
     @classmethod
-    def of_clean(cls, rows: Rows, logits: Tensor) -> "Judgement":
+    def of_clean(cls, rows: Rows, logits: Tensor) -> Judgement:
         """For unchanged images that are known to be right."""
         yes = torch.ones_like(rows.eps, dtype=torch.bool)
         return cls(

@@ -67,6 +67,6 @@ def takes_images(thing: object) -> bool:
         return False
     try:
         inspect.signature(thing).bind()
-    except (TypeError, ValueError):  # the latter for compiled code, which has no signature
+    except TypeError, ValueError:  # the latter for compiled code, which has no signature
         return True
     return False

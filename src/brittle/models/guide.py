@@ -26,7 +26,7 @@ class Guide(Scorer):
     activations: frozenset[str] = frozenset()  # the kinds that it can blur
 
     @staticmethod
-    def asking(judge: Scorer) -> "Guide":
+    def asking(judge: Scorer) -> Guide:
         """The judge itself, for a search that needs only its answers."""
         return Guide(**vars(judge.behind(Tensor.detach, judge.shape)))
 

@@ -21,7 +21,7 @@ def best_device() -> torch.device:
 def parse_device(device: str | torch.device) -> torch.device:
     try:
         return torch.zeros(1, device=device).device
-    except (RuntimeError, AssertionError, ImportError):
+    except RuntimeError, AssertionError, ImportError:
         raise BrittleError(
             f"The device {device!r} is not available. Use {best_device().type}, or leave it out."
         ) from None

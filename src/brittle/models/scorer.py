@@ -4,16 +4,13 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from brittle.errors import BrittleError
 from brittle.models.outputs import Reading
-
-T = TypeVar("T")
-S = TypeVar("S", bound=Sequence[int])
 
 
 @dataclass
@@ -39,7 +36,7 @@ class Batches:
 
     size: int
 
-    def each(self, count: int, work: Callable[[slice], T]) -> list[T]:
+    def each[T](self, count: int, work: Callable[[slice], T]) -> list[T]:
         """`work` on each batch of `count` rows."""
         results: list[T] = []
         start = 0
@@ -53,7 +50,9 @@ class Batches:
                 self._halve(error, size)
         return results
 
-    def over(self, items: S, work: Callable[[S], T], inner: "Batches | None" = None) -> list[T]:
+    def over[S: Sequence[int], T](
+        self, items: S, work: Callable[[S], T], inner: Batches | None = None
+    ) -> list[T]:
         """`work` on each batch of `items`. The `inner` batches that it uses shrink with these."""
 
         def on_part(part: slice) -> T:

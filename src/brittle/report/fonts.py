@@ -31,5 +31,5 @@ def _family_with(letter: str) -> str | None:
 def _has(file: str, letter: str) -> bool:
     try:
         return bool(get_font(file).get_char_index(ord(letter)))
-    except (OSError, RuntimeError):  # it has gone since Matplotlib listed it
+    except OSError, RuntimeError:  # it has gone since Matplotlib listed it
         return False

@@ -58,7 +58,7 @@ def compare_runs(
     for eps in shared:
         before = Tally.of(runs[0]).correct(eps)
         for name, run in zip(names[1:], runs[1:], strict=True):
-            after = map(and_, Tally.of(run).correct(eps), _same_truth(runs[0], run))
+            after = map(and_, Tally.of(run).correct(eps), _same_truth(runs[0], run), strict=True)
             pairs = list(zip(before, after, strict=True))
             gained, lost = pairs.count((False, True)), pairs.count((True, False))
             differences.append(Difference(name, eps, sum(before), gained, lost, len(pairs)))

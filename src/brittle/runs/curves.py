@@ -45,7 +45,7 @@ class Tally:
         self.pointwise = settings.pointwise or not settings.attacks[self.attacks[0]].bounded
 
     @classmethod
-    def of(cls, run: Run) -> "Tally":
+    def of(cls, run: Run) -> Tally:
         return cls(run.images, run.settings)
 
     def outcomes(self, image: ImageRecord) -> list[Outcome]:

@@ -36,7 +36,7 @@ class Gates:
     accepted: list[str]
 
     @classmethod
-    def parse(cls, require: str | Iterable[str] | None, accept: Names) -> "Gates":
+    def parse(cls, require: str | Iterable[str] | None, accept: Names) -> Gates:
         texts = [require] if isinstance(require, str) else require or []
         return cls([parse_requirement(text) for text in texts], parse_accepted(accept))
 

@@ -145,7 +145,7 @@ class Finding(BaseModel):
     advice: str
     blocks_gate: bool = True
 
-    def about(self, name: str) -> "Finding":
+    def about(self, name: str) -> Finding:
         return self.model_copy(update={"message": f"{name}: {self.message}"})
 
     def __str__(self) -> str:

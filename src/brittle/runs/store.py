@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 import numpy as np
@@ -27,7 +27,6 @@ PORTRAITS = "portraits.zip"
 EXACT_UP_TO = 96  # pixels a side; larger pictures are stored with loss to keep the page small
 _PORTRAIT_SIDE = 320
 
-Stored = TypeVar("Stored", bound=BaseModel)
 Pixels = NDArray[np.floating[Any]]  # height × width × channels, from 0 to 1
 
 
@@ -52,7 +51,7 @@ def read_run(folder: Path) -> Run:
     return read_stored(path, Run, FORMAT)
 
 
-def read_stored(path: Path, kind: type[Stored], newest: int) -> Stored:
+def read_stored[Stored: BaseModel](path: Path, kind: type[Stored], newest: int) -> Stored:
     damage = json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError
     with refusing(f"{path} is damaged or is not brittle's", "Use another folder.", *damage):
         stored = json.loads(path.read_bytes())
@@ -74,7 +73,7 @@ def is_finished(folder: Path) -> bool:
 def _is_whole(path: Path, *_version: int) -> bool:
     try:
         return not json.loads(path.read_bytes()).get("stopped")
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return True  # so nothing is written over it, and `read_run` says what is wrong
 
 

@@ -33,7 +33,7 @@ class Patch(Threat):
     def __init__(self, outline: str) -> None:
         self.outline = outline
 
-    def showing(self, sticker: Tensor) -> "Patch":
+    def showing(self, sticker: Tensor) -> Patch:
         return self._with(sticker=sticker)
 
     def unchanged(self, origin: Tensor) -> Tensor:

@@ -171,6 +171,8 @@ class Course:
             accuracy=accuracies["unchanged"],
             attacked_accuracy=accuracies.get("attack"),
             has_collapsed=any(f.code in ("near-chance", "collapse") for f in after.findings),
-            notes=list(filter(None, [*start.notes, split.note, _MAY_BE_FLATTERED if is_unknown else None])),
+            notes=list(
+                filter(None, [*start.notes, split.note, _MAY_BE_FLATTERED if is_unknown else None])
+            ),
             skipped=split.training.skipped,
         )

@@ -18,7 +18,7 @@ class Everyday:
     changes: tuple[Change, ...]
 
     @classmethod
-    def parse(cls, against: str | Sequence[str] | None) -> "Everyday | None":
+    def parse(cls, against: str | Sequence[str] | None) -> Everyday | None:
         if against is None:
             return None
         joined = against if isinstance(against, str) else ",".join(map(str, against))
@@ -31,7 +31,7 @@ class Everyday:
     def names(self) -> list[str]:
         return [change.name for change in self.changes]
 
-    def within(self, bounds: Bounds, shape: tuple[int, ...]) -> "Everyday":
+    def within(self, bounds: Bounds, shape: tuple[int, ...]) -> Everyday:
         changes = tuple(change.within(bounds, shape) for change in self.changes)
         for change in changes:
             if reason := change.obstacle():

@@ -38,9 +38,7 @@ class Hardening:
     is_as_usual: bool = field(default=False, repr=False)  # a bare name, with no settings
 
     @classmethod
-    def parse(
-        cls, attack: str | Attack | None, norm: str, eps: Budget | None
-    ) -> "Hardening | None":
+    def parse(cls, attack: str | Attack | None, norm: str, eps: Budget | None) -> Hardening | None:
         if attack is None and eps is None:
             return None
         if attack is None or eps is None:
@@ -60,7 +58,7 @@ class Hardening:
     def steps(self) -> int:
         return getattr(self.attack, "steps", 1) * getattr(self.attack, "restarts", 1)
 
-    def brisk(self) -> "Hardening":
+    def brisk(self) -> Hardening:
         """With the fewest steps that do for an anchored model, unless the user chose them."""
         return replace(self, attack=_Brisk(min(self.steps, 2))) if self.is_as_usual else self
 

@@ -71,7 +71,7 @@ class Learner(nn.Module):
     def guide(self, rows: int) -> Autograd:
         return Autograd(**vars(replace(self._scorer, answer=self._feed, batches=Batches(rows))))
 
-    def anchor(self) -> "Learner | None":
+    def anchor(self) -> Learner | None:
         """A frozen copy to learn from, if there is more to train than the layers that give scores.
 
         Those are frozen here too, so that features which stay the same mean the same.

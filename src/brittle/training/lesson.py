@@ -33,7 +33,7 @@ class Anchored(Lesson):
     features: Tensor
 
     @classmethod
-    def of(cls, original: Learner, x: Tensor, labels: Tensor) -> tuple[Tensor, "Anchored"]:
+    def of(cls, original: Learner, x: Tensor, labels: Tensor) -> tuple[Tensor, Anchored]:
         """Each image is blended with its neighbour, so that few images make many (mixup)."""
         blend = torch.rand(len(x), 1).square().to(x) / 2
         x = x.flatten(1).lerp(x.flatten(1).roll(1, 0), blend).view_as(x)

@@ -19,7 +19,7 @@ class Split:
     note: str | None = None
 
     @classmethod
-    def open(cls, data: Data, reporter: Reporter, skip_unreadable: bool) -> "Split":
+    def open(cls, data: Data, reporter: Reporter, skip_unreadable: bool) -> Split:
         parts = parts_of(data)
         training, held_out = open_parts(parts, reporter, skip_unreadable)
         if not training.labelled:
@@ -54,7 +54,7 @@ class Split:
         self._require_known(names)
         return names
 
-    def unseen(self, trained_on: frozenset[str]) -> "Split":
+    def unseen(self, trained_on: frozenset[str]) -> Split:
         """Without held-out images that the starting model has seen, or that training would."""
         every = self.held_out.items
         if all(item.digest in trained_on for item in every):
@@ -70,7 +70,9 @@ class Split:
             )
         if len(items) == len(every):
             return self
-        note = f"{len(every) - len(items):,} held-out images are training images, and were left out."
+        note = (
+            f"{len(every) - len(items):,} held-out images are training images, and were left out."
+        )
         return replace(self, held_out=replace(self.held_out, items=items), note=note)
 
     def _require_known(self, names: list[str]) -> None:

@@ -195,7 +195,7 @@ def _follows_its_recipe(model: Model, examined: Examined, device: torch.device) 
         twin.net.load_state_dict(model.net.state_dict())
         with isolated(twin, device, 0):
             logits = replace(examined.scorer, answer=twin).logits(examined.sample)
-    except (BrittleError, RuntimeError):
+    except BrittleError, RuntimeError:
         return False
     return agree(logits, examined.logits, examined.scorer)
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from brittle.attacks.oracle import Answer, Oracle, Rows, SearchT, ThreatT
+from brittle.attacks.oracle import Answer, Oracle, Rows, Search
 from brittle.errors import BrittleError
 from brittle.goals import Loss, margin
 from brittle.models.guide import Guide
 from brittle.rows import Rowwise
+from brittle.threats import Threat
 
 _UNANIMOUS = 70.0  # a label leads by 87, the logarithm of the least float32, and 7 of 8 by 65
 
@@ -48,7 +49,7 @@ class Aids(NamedTuple):
     exemplars: Callable[[Rows], Tensor] | None = None
 
 
-class QueryOracle(Oracle[ThreatT]):
+class QueryOracle[ThreatT: Threat](Oracle[ThreatT]):
     """Its guide is the judge. A row that cannot pay is not sent, and reads as the worst failure."""
 
     def __init__(
@@ -108,6 +109,6 @@ class QueryOracle(Oracle[ThreatT]):
             )
         self.purse.pay(rows.image, share)
 
-    def drop_broken(self, state: SearchT) -> SearchT:
+    def drop_broken[S: Search](self, state: S) -> S:
         is_done = self.broken(state.rows) | (self.left(state.rows) < 1)
         return state[~is_done] if is_done.any() else state

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -69,10 +69,7 @@ class Walk(Rowwise):
     rays: Rays
 
 
-WalkT = TypeVar("WalkT", bound=Walk)
-
-
-def walk(state: WalkT, goes_on: Callable[[], Tensor], step: Callable[[WalkT, int], None]) -> Rays:
+def walk[W: Walk](state: W, goes_on: Callable[[], Tensor], step: Callable[[W, int], None]) -> Rays:
     """Step every row for as long as it goes on. Returns where each one's ray has ended."""
     ends = state.rays[state.slot]
     for number in count():

@@ -18,7 +18,7 @@ class Gap(NamedTuple):
     smooth: float
     rough: float
 
-    def times(self, factor: float) -> "Gap":
+    def times(self, factor: float) -> Gap:
         return Gap(factor * self.smooth, factor * self.rough)
 
 

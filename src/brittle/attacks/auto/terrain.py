@@ -29,7 +29,7 @@ class Terrain(Rowwise):
     @classmethod
     def between(
         cls, first: Answer, second: Answer, delta: Tensor, span: float, *, only_ramps: bool
-    ) -> "Terrain":
+    ) -> Terrain:
         """From both ends of the step `delta`. `only_ramps` says that no activation saturates."""
         agreement = (unit_length(first.gradient) * unit_length(second.gradient)).sum(1)
         delivered = (second.value - first.value) / (first.gradient * delta).sum(1)
@@ -42,10 +42,10 @@ class Terrain(Rowwise):
             haze=haze_for(delta, span),
         )
 
-    def at_its_worst(self) -> "Terrain":
+    def at_its_worst(self) -> Terrain:
         return Terrain(torch.ones_like(self.roughness), torch.ones_like(self.cliffs), self.haze)
 
-    def smooth_where(self, chosen: Tensor) -> "Terrain":
+    def smooth_where(self, chosen: Tensor) -> Terrain:
         return Terrain(self.roughness * ~chosen, self.cliffs * ~chosen, self.haze)
 
     @property

@@ -60,7 +60,7 @@ def load_model(config: ModelConfig) -> Any:
     return loaded
 
 
-def open_judge(model: "ModelSpec", options: ModelOptions, *, for_pictures: bool = False) -> Judge:
+def open_judge(model: ModelSpec, options: ModelOptions, *, for_pictures: bool = False) -> Judge:
     """Tensors go to a module as they are. Pictures go through its own pipeline, if it has one."""
     if not isinstance(model, str | os.PathLike):
         return _from_object(model, options, for_pictures)

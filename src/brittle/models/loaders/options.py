@@ -94,7 +94,7 @@ def _bounds(options: ModelOptions, default: Bounds) -> Bounds:
     return default if options.bounds is None else parse_bounds(options.bounds)
 
 
-def parse_bounds(bounds: "Numbers") -> Bounds:
+def parse_bounds(bounds: Numbers) -> Bounds:
     ends = _numbers(bounds, "pixel range")
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise BrittleError(f"Cannot use the pixel range {bounds}. Write it as low,high: -1,1.")
@@ -109,11 +109,11 @@ def _class_names(classes: PathLike | Sequence[str]) -> list[str]:
     return [str(name) for name in classes]
 
 
-def _numbers(values: "Numbers", what: str) -> list[float]:
+def _numbers(values: Numbers, what: str) -> list[float]:
     try:
         given = [float(part) for part in values.split(",")] if isinstance(values, str) else values
         numbers: list[float] = torch.as_tensor(given, dtype=torch.float64).flatten().tolist()
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         numbers = []
     if not numbers or not all(map(math.isfinite, numbers)):
         raise BrittleError(f"Cannot read the {what} {values!r}. Give numbers, joined by commas.")

@@ -23,7 +23,7 @@ class Origin(BaseModel):
     content: str = ""  # a digest of the file
 
     @classmethod
-    def of(cls, spec: str | None) -> "Origin":
+    def of(cls, spec: str | None) -> Origin:
         """From a MODEL string whose path, if it has one, is whole. This machine will know it."""
         if spec is None or not (path := Path(around_path(spec)[1])).is_absolute():
             return cls(model=spec)

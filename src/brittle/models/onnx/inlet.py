@@ -34,7 +34,7 @@ class Inlet:
     grid: tuple[float, float] | None  # the scale and zero point of a quantised input
 
     @classmethod
-    def of(cls, graph: Graph, metadata: Mapping[str, str]) -> "Inlet":
+    def of(cls, graph: Graph, metadata: Mapping[str, str]) -> Inlet:
         if len(graph.inputs) != 1:
             names = listing(value.name for value in graph.inputs)
             raise BrittleError(

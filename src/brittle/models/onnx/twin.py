@@ -69,7 +69,7 @@ class Twin(nn.Module):
             is_same = torch.allclose(
                 self(images), expected, atol=1e-3 * float(expected.abs().max())
             )
-        except (RuntimeError, IndexError):
+        except RuntimeError, IndexError:
             is_same = False
         self.batch = None if is_same else self.inlet.batch
 

@@ -52,7 +52,7 @@ def require_stateless(scorer: Scorer, x: Tensor, at_first: Snapshot) -> None:
     def repeats_itself() -> bool:
         try:
             first, _, again = answer(x), answer(x.flip(0)), answer(x)
-        except (RuntimeError, ValueError):  # what it kept fits only the last batch's size
+        except RuntimeError, ValueError:  # what it kept fits only the last batch's size
             return False
         return torch.equal(first, again)
 

@@ -19,7 +19,7 @@ class FoldFinder:
     def __init__(self, module: nn.Module) -> None:
         self._names = {layer: name for name, layer in module.named_modules()}
 
-    def __enter__(self) -> "FoldFinder":
+    def __enter__(self) -> FoldFinder:
         self._latest: tuple[nn.Module, Tensor] | None = None
         self._calls: Counter[nn.Module] = Counter()
         self._pairs: list[tuple[nn.Module, nn.Module]] = []

@@ -62,7 +62,7 @@ def describe(
             size=crop, resize=resize, interpolation=method, crop_rounding="down", channels=channels
         )
         mean, std = _normalisation(processor)
-    except (AttributeError, TypeError, ValueError):  # it has none of the usual settings
+    except AttributeError, TypeError, ValueError:  # it has none of the usual settings
         raise _cannot_follow(name) from None
     if hasattr(processor, "max_num_patches"):
         net = InPatches(net, processor.patch_size)
