@@ -104,9 +104,7 @@ def test_findings_do_not_depend_on_out(problem, tmp_path):
 
 
 def test_training_images_do_not_pass(colours, tmp_path):
-    write_colours(tmp_path / "some", ["blue", "green", "red"], 24)
-    for path in tmp_path.glob("some/*/?.png"):  # of the model's own, six of each class are left
-        path.unlink()
+    shutil.copytree(colours.data / "red", tmp_path / "some/red")
     part = brittle.evaluate(colours.model, tmp_path / "some", eps=EPS)
     assert needed_names(lambda: part.meets(LOW)) == ["trained-on"]
     for name in ("train", "validation"):

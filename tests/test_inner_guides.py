@@ -237,10 +237,10 @@ def test_two_classes_have_inner_scores_too(net, data):
     assert [bool(each.look_inside().guides) for each in examined] == [False, True]
 
 
-@pytest.mark.parametrize(
-    "scripted", [torch.jit.script, lambda m: torch.jit.trace(m, torch.rand(2, 1, 28, 28))]
-)
-def test_torchscript_gives_the_same_result(net, data, plain, scripted):
-    with_buffers = nn.Sequential(nn.BatchNorm2d(1).eval(), net)
-    result = brittle.evaluate(scripted(with_buffers), data, eps=EPS)
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_torchscript_gives_the_same_result(net, data, plain, is_traced):
+    module = nn.Sequential(nn.BatchNorm2d(1).eval(), net)
+    scripted = torch.jit.trace(module, data[0][:2]) if is_traced else torch.jit.script(module)
+    result = brittle.evaluate(scripted, data, eps=EPS)
     assert left(result) == left(plain) and not result.findings

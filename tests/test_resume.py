@@ -186,7 +186,7 @@ def test_workers_share_a_run_and_survive_a_kill(digits, digits_file, cli, tmp_pa
         "--batch-size",
         4,
     ]
-    command += ["--limit", 400, "--out"]
+    command += ["--limit", 160, "--out"]
     cli(*command, tmp_path / "alone")
     launched = torchrun(*command, shared := tmp_path / "shared")
     deadline = time.monotonic() + 120

@@ -57,8 +57,8 @@ def _unseen(samples: Samples, model: Judge, config: Config) -> Samples:
         raise BrittleError(f"{who} was trained on all of {samples.name}. Give other images.")
     if config.unseen_by and len(unseen) == len(samples):
         return samples.noting(f"{who} was trained on none of these images.")
-    is_mostly_other = len(samples) - len(unseen) <= min(len(trained_on), len(samples)) / 2
-    if not unseen or (is_mostly_other and not config.unseen_by):
+    is_other_data = len(samples) - len(unseen) <= model.last_trained_on / 2
+    if not unseen or (is_other_data and not config.unseen_by):
         return samples  # and a finding names those that it has seen
     note = (
         f"{who} was trained on this data, so only its {len(unseen):,} held-out images were used, "

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -66,7 +67,8 @@ def takes_images(thing: object) -> bool:
     if not callable(thing) or inspect.isclass(thing):
         return False
     try:
-        inspect.signature(thing).bind()
+        # Its annotations may name what is imported only for a type checker.
+        inspect.signature(thing, annotation_format=Format.FORWARDREF).bind()
     except TypeError, ValueError:  # the latter for compiled code, which has no signature
         return True
     return False

@@ -30,6 +30,7 @@ class Judge(ABC):
     output: str | None = None  # which of several outputs holds the scores
     notes: Sequence[str] = ()  # what had to be assumed in loading it
     trained_on: frozenset[str] = frozenset()  # digests, for a model from `train`
+    last_trained_on = 0  # how many of those were in its latest DATA
     has_known_past = False  # whether those are all of the user's images that it has seen
     recipe: dict[str, Any] | None = None  # the MODEL string and options that load it again
 

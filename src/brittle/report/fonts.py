@@ -21,7 +21,7 @@ def drawable(text: str, stand_in: str) -> str:
 
 @cache
 def _family_with(letter: str) -> str | None:
-    if letter.isspace() or _has(findfont(FontProperties([_USUAL])), letter):
+    if letter.isspace() or _has(findfont(FontProperties(family=[_USUAL])), letter):
         return _USUAL
     # Matplotlib's last resort has a box for every letter.
     fonts = (font for font in fontManager.ttflist if not font.name.startswith("Last Resort"))

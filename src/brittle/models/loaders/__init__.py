@@ -30,7 +30,7 @@ from brittle.models.loaders.saved import (
     is_model_folder,
     load_weights,
     read_card,
-    read_trained_on,
+    with_history,
 )
 from brittle.models.loaders.weight_files import refuse_other_formats
 from brittle.models.loaders.weights import load_strictly
@@ -178,5 +178,4 @@ def _with_folder(spec: str, folder: Path, options: ModelOptions) -> tuple[Model,
     if not isinstance(net, nn.Module):
         raise BrittleError(f"--weights are for a torch module, which {net.name} is not.")
     model = card.around(_with_own_pipeline(net, stored), str(folder))
-    model.trained_on = read_trained_on(folder)
-    return model, spec
+    return with_history(model, folder), spec

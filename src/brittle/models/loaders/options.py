@@ -34,7 +34,7 @@ def configured_module(net: nn.Module, name: str, options: ModelOptions) -> Model
     name = shareable(base.name if name == Model.__name__ else name)
     model = Model(base.net, name, **_settled(base, own, options, first))
     model.trained_on, model.has_known_past = base.trained_on, base.has_known_past
-    model.notes = base.notes
+    model.last_trained_on, model.notes = base.last_trained_on, base.notes
     _carry_over(base, model, options)
     return model
 

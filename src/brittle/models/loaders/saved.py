@@ -98,7 +98,12 @@ def read_trained_on(folder: Path) -> frozenset[str]:
     return frozenset(listed.read_text().split() if listed.is_file() else ())
 
 
+def with_history(model: Model, folder: Path) -> Model:
+    model.trained_on = read_trained_on(folder)
+    model.last_trained_on = read_card(folder).training.get("images", len(model.trained_on))
+    return model
+
+
 def load_weights(model: Model, folder: Path) -> Model:
     load_strictly(unwrapped(model.net), read_state(folder / WEIGHTS))
-    model.trained_on = read_trained_on(folder)
-    return model
+    return with_history(model, folder)
