@@ -18,6 +18,7 @@ from torch.nn import functional as F
 
 import brittle
 from brittle import BrittleError
+from brittle.data.parts import is_beside_training
 from brittle.engine.check import plan
 from brittle.models.scorer import Batches, Scorer
 from brittle.report.training import verdict
@@ -349,6 +350,8 @@ def test_the_walk_from_a_checkpoint_to_a_gate(net, cli):
         done = cli(*words, *{"check": ["--sample", 1], "train": ["--epochs", 2]}.get(words[0], []))
         assert done.code == 0, (line, done.out, done.err)
         printed.append(done.out)
+    assert not brittle.load("check").check.card.is_beside_training
+    assert is_beside_training(["photos/validation"]) and not is_beside_training("photos/train")
     assert printed[-1].count("PASS") == 2 and Path("gain/comparison.html").exists()
     names = {"build": type(net)}
     exec(blocks(page, "python")[-1].replace("from net import build", ""), names)

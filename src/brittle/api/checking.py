@@ -46,7 +46,7 @@ def check(config: CheckConfig) -> Checked:
         plan = plan_rows(job, config.sample)
         card = Card(rows=[planned.row for planned in plan], sample=config.sample)
         card.is_trainable = isinstance(job.model, Model)
-        card.is_beside_training = is_beside_training(job.samples.path)
+        card.is_beside_training = is_beside_training(config.data)
         wanted = parse_requirements(card.rows, config.require)
         with writing_to(folder, CARD):
             card.seconds = _begin(folder, card)

@@ -107,9 +107,11 @@ def open_part(parts: Parts, purpose: Purpose) -> Samples:
     return replace(samples, notes=notes + samples.notes, is_training_part=is_training_part)
 
 
-def is_beside_training(data: str | None) -> bool:
-    """Whether it is a held-out folder that has a training folder beside it."""
-    return data is not None and Path(data).is_dir() and bool(_training_beside(Path(data)))
+def is_beside_training(data: object) -> bool:
+    """Whether DATA is a held-out folder that has a training folder beside it."""
+    path = data[0] if isinstance(data, list) and len(data) == 1 else data
+    is_folder = isinstance(path, str | Path) and Path(path).is_dir()
+    return is_folder and bool(_training_beside(Path(str(path))))
 
 
 def _training_beside(folder: Path) -> list[Path]:
