@@ -21,7 +21,7 @@ _VIEWS = 3  # the plain one, and crops
 _IMAGES_PER_FILE = 32
 # Changed copies of each view: as many as make this many in all, within limits.
 _CHANGED_IN_ALL, _MOST_COPIES = 6000, 8
-_DECAY_WITH_CHANGES = 4 * DECAY
+_MORE_DECAY, _RIDGE = 8 * DECAY, 72.0
 
 
 @dataclass(frozen=True)
@@ -34,21 +34,26 @@ class HeadFitter:
     reporter: Reporter
 
     def fit(self, everyday: Everyday | None = None) -> None:
-        parts = [self._features("features", None, 1)]
+        head, count = linear_head(self.model.net), len(self.corpus)
+        views = self._features("features", None, 1).to(head.weight.device)
         if everyday:
-            copies = min(_MOST_COPIES, max(1, _CHANGED_IN_ALL // (_VIEWS * len(self.corpus))))
-            parts.append(self._features("changed", everyday, copies))
-        head, features = linear_head(self.model.net), torch.cat(parts, 1)
-        labels = self.corpus.labels.repeat_interleave(features.shape[1]).to(head.weight.device)
-        decay = (_DECAY_WITH_CHANGES if everyday else DECAY) / len(self.corpus)
-        inputs = features.flatten(0, 1).to(labels.device)
-        weight, bias = logistic_regression(inputs, labels, len(head.weight), decay)
+            copies = min(_MOST_COPIES, max(1, _CHANGED_IN_ALL // (_VIEWS * count)))
+            changed = self._features("changed", everyday, copies).to(views)
+            views = torch.cat([views, changed], 2)
+        labels = self.corpus.labels.repeat_interleave(views[0, :, :, 0].numel()).to(views.device)
+        inputs, classes = views.flatten(0, 2), len(head.weight)
+        if everyday:
+            undo = _undoing(inputs, views[:, :, :1].expand_as(views).flatten(0, 2), _RIDGE / count)
+            weight, bias = logistic_regression(inputs @ undo, labels, classes, _MORE_DECAY / count)
+            weight = weight @ undo.T
+        else:
+            weight, bias = logistic_regression(inputs, labels, classes, DECAY / count)
         with torch.no_grad():
             head.weight.copy_(weight.view_as(head.weight))
             head.bias.copy_(bias)
 
     def _features(self, name: str, everyday: Everyday | None, copies: int) -> Tensor:
-        """[images, views, features]. They are kept in files, so a stopped job resumes."""
+        """[images, views, copies, features]. They are kept in files, so a stopped job resumes."""
         model, corpus, workers = self.model, self.corpus, self.workers
         blocks = torch.arange(len(corpus)).split(_IMAGES_PER_FILE)
         paths = [self.work / f"{name}-{number}.safetensors" for number in range(len(blocks))]
@@ -74,4 +79,16 @@ class HeadFitter:
                 update(min(len(corpus), done))
         workers.wait()
         features = torch.cat([load_file(path)["features"] for path in paths])
-        return features.view(len(corpus), _VIEWS * copies, -1)
+        return features.view(len(corpus), _VIEWS, copies, -1)
+
+
+def _undoing(changed: Tensor, unchanged: Tensor, ridge: float) -> Tensor:
+    """The matrix that best takes the features of a changed image back to the unchanged one's.
+
+    Each image gives it hundreds of numbers to learn from, where its label gives the head one.
+    """
+    given, wanted = ((x - x.mean(0)).cpu() for x in (changed, unchanged))
+    gram = given.T @ given
+    gram.diagonal().add_(ridge * gram.diagonal().mean().clamp_min(1e-12))
+    undo: Tensor = torch.linalg.solve(gram, given.T @ wanted)
+    return undo.to(changed)
