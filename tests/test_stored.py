@@ -1,7 +1,7 @@
 """What a release has written opens in every later one.
 
 Release 0.1.0 made trained-1, evaluate-1, attack-1 and patch-1 from the synthetic pictures of
-`helpers.write_colours`, eight of each colour.
+`helpers.write_colours`, eight of each colour. So is trained-2, of format 2, from tiny.py.
 """
 
 import json
@@ -55,6 +55,14 @@ def test_a_model_of_format_1_opens(tmp_path, architecture):
     )
     model = brittle.load_model(tmp_path).cpu()
     assert model(torch.zeros(2, 1, 28, 28)).shape == (2, 10) and model.classes == card["classes"]
+
+
+def test_a_model_of_format_2_opens_beside_its_factory(monkeypatch):
+    monkeypatch.chdir(STORED)
+    model = brittle.load_model("trained-2").cpu()
+    assert model.classes == ["blue", "green", "red"] and model.bounds == (-1, 1)
+    pure = torch.eye(3)[:, :, None, None].expand(3, 3, 4, 4) / 2
+    assert model(pure).argmax(1).tolist() == [2, 1, 0] and len(model.trained_on) == 18
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

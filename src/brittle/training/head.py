@@ -21,7 +21,8 @@ _VIEWS = 3  # the plain one, and crops
 _IMAGES_PER_FILE = 32
 # Changed copies of each view: as many as make this many in all, within limits.
 _CHANGED_IN_ALL, _MOST_COPIES = 6000, 8
-_MORE_DECAY, _RIDGE = 8 * DECAY, 72.0
+_MORE_DECAY = 8 * DECAY
+_RIDGE, _FEW = 0.3, 240  # of the features' variance; with more images than that, less will do
 
 
 @dataclass(frozen=True)
@@ -35,19 +36,20 @@ class HeadFitter:
 
     def fit(self, everyday: Everyday | None = None) -> None:
         head, count = linear_head(self.model.net), len(self.corpus)
-        views = self._features("features", None, 1).to(head.weight.device)
+        views = self._features("features", None, 1)
         if everyday:
             copies = min(_MOST_COPIES, max(1, _CHANGED_IN_ALL // (_VIEWS * count)))
-            changed = self._features("changed", everyday, copies).to(views)
-            views = torch.cat([views, changed], 2)
-        labels = self.corpus.labels.repeat_interleave(views[0, :, :, 0].numel()).to(views.device)
-        inputs, classes = views.flatten(0, 2), len(head.weight)
+            views = torch.cat([views, self._features("changed", everyday, copies)], 2)
+        labels = self.corpus.labels.repeat_interleave(views.shape[1:3].numel())
+        inputs, decay, undo = views.flatten(0, 2), DECAY / count, None
         if everyday:
-            undo = _undoing(inputs, views[:, :, :1].expand_as(views).flatten(0, 2), _RIDGE / count)
-            weight, bias = logistic_regression(inputs @ undo, labels, classes, _MORE_DECAY / count)
-            weight = weight @ undo.T
-        else:
-            weight, bias = logistic_regression(inputs, labels, classes, DECAY / count)
+            undo = _undoing(views)
+            inputs, decay = inputs @ undo, _MORE_DECAY / count
+        device = head.weight.device
+        weight, bias = logistic_regression(
+            inputs.to(device), labels.to(device), len(head.weight), decay
+        )
+        weight = weight if undo is None else weight @ undo.T.to(device)
         with torch.no_grad():
             head.weight.copy_(weight.view_as(head.weight))
             head.bias.copy_(bias)
@@ -82,13 +84,14 @@ class HeadFitter:
         return features.view(len(corpus), _VIEWS, copies, -1)
 
 
-def _undoing(changed: Tensor, unchanged: Tensor, ridge: float) -> Tensor:
-    """The matrix that best takes the features of a changed image back to the unchanged one's.
+def _undoing(views: Tensor) -> Tensor:
+    """The matrix that best takes the features of each copy back to the first, which is unchanged.
 
-    Each image gives it hundreds of numbers to learn from, where its label gives the head one.
+    An image gives it hundreds of numbers to learn from, where its label gives the head one.
     """
-    given, wanted = ((x - x.mean(0)).cpu() for x in (changed, unchanged))
-    gram = given.T @ given
+    given, wanted = (x.flatten(0, 2) for x in (views, views[:, :, :1].expand_as(views)))
+    given, wanted = given - given.mean(0), wanted - wanted.mean(0)
+    gram, ridge = given.T @ given, _RIDGE * min(1, _FEW / len(views))
     gram.diagonal().add_(ridge * gram.diagonal().mean().clamp_min(1e-12))
     undo: Tensor = torch.linalg.solve(gram, given.T @ wanted)
-    return undo.to(changed)
+    return undo
