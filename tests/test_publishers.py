@@ -203,6 +203,13 @@ def test_a_timm_model_through_hugging_face_keeps_its_own_settings(tmp_path):
     ours = brittle.load_model(f"hf:{tmp_path}")
     assert_same(ours, through_timm(net, crop_pct=0.7))
     assert ours.classes == ["a", "b", "c"]
+    for prefix in ("", "timm_model."):
+        save_file(
+            {prefix + key: value for key, value in net.state_dict().items()},
+            tmp_path / "own.safetensors",
+        )
+        again = brittle.load_model(f"hf:{tmp_path}", weights=tmp_path / "own.safetensors")
+        assert again.digest() == ours.digest()
 
 
 def test_a_hugging_face_transformer_takes_another_size(tmp_path):

@@ -24,7 +24,7 @@ def load(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
     published_classes = net.config.num_labels
     if weights:
         net = _for_weights(net, weights, size)
-        load_strictly(net, weights)
+        load_strictly(_proper(net), weights)
     elif any(not key.endswith("num_batches_tracked") for key in missing):
         raise BrittleError(
             f"hf:{name} has no trained classifier head. Use an image-classification model."
@@ -40,6 +40,11 @@ def load(name: str, weights: Checkpoint | None, size: Size | None) -> Model:
     if size and size != model.preprocessing.size:
         _let_take(model, size)
     return model
+
+
+def _proper(net: Any) -> Any:
+    """Without the wrapper that transformers puts around a timm network, as its files have it."""
+    return getattr(net, "timm_model", net)
 
 
 def _from_pretrained(name: str) -> tuple[Any, Any, list[str]]:
@@ -65,7 +70,7 @@ def _from_pretrained(name: str) -> tuple[Any, Any, list[str]]:
 
 def _for_weights(net: Any, weights: Checkpoint, size: Size | None) -> Any:
     """`net`, or a new one if the file has other classes or was trained at `size`."""
-    fit, config = match(net, weights), copy.deepcopy(net.config)
+    fit, config = match(_proper(net), weights), copy.deepcopy(net.config)
     if not fit.misshapen:
         return net
     config.num_labels = fit.class_count(config.num_labels)
