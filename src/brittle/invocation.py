@@ -14,6 +14,7 @@ from brittle.paths import shareable
 command_line: ContextVar[list[str] | None] = ContextVar("command_line", default=None)
 
 _LONGEST = 1000  # characters of one argument
+_LONGEST_KEYWORD = 60
 _ABOUT_THE_SUBJECT = (
     "weights", "size", "resize", "channels", "mean", "std", "classes", "bounds", "output",
     "allow_pickle", "label_map", "reject_class", "skip_unreadable", "unseen_by",
@@ -30,9 +31,15 @@ class Call(NamedTuple):
 def describe_call(function: str, config: Any) -> Call:
     subject = _subject(config)
     given = ((name, getattr(config, name, None)) for name in _ABOUT_THE_SUBJECT)
-    keywords = [f"{k}={_brief(v)}" for k, v in given if v is not None and v is not False]
+    keywords = [_keyword(k, v) for k, v in given if v is not None and v is not False]
     shared = [shareable(word, "PATH/TO/") for word in subject]
     return Call(_as_typed(function, config), shared, subject, keywords)
+
+
+def _keyword(name: str, value: object) -> str:
+    """A long value stands as a variable, as `model` and `data` do."""
+    text = _brief(value)
+    return f"{name}={name if len(text) > _LONGEST_KEYWORD or text.startswith('<') else text}"
 
 
 def _subject(config: Any) -> list[str]:
