@@ -30,6 +30,7 @@ MINIMAL = [
     *((name, norm) for name in ("auto", "fmn") for norm in ("linf", "l2", "l1", "l0")),
     ("deepfool", "linf"),
     ("deepfool", "l2"),
+    ("carlini-wagner", "l2"),
     ("sigma-zero", "l0"),
 ]
 

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -76,6 +78,19 @@ def test_projection_is_the_nearest_allowed_point(norm, seed):
             tol=1e-12,
         )
         assert (ours - far).square().sum().item() == pytest.approx(solved.fun, rel=1e-4)
+
+
+@pytest.mark.parametrize("norm", ["l2", "l1", "l0"])
+@given(seeds, ranges, st.sampled_from([0, 1e-3, 1, 20]), st.sampled_from([1, 30, 3000]))
+def test_an_accelerator_projects_to_the_same_point(norm, seed, bounds, scale, values):
+    threat, origin, x, eps = problem(norm, seed, bounds, values)
+    x[0], x[1, ::2], eps = origin[0], origin[1, ::2], eps * scale
+    eps = eps.ceil() if norm == "l0" else eps
+    expected = threat.project(origin, x, eps)
+    with patch.object(torch.Tensor, "is_cpu", False):
+        projected = threat.project(origin, x, eps)
+    assert_allowed(threat, origin, projected, eps)
+    assert torch.allclose(projected, expected, atol=2e-4 * threat.span)
 
 
 @pytest.mark.parametrize("norm", NORMS)

@@ -62,8 +62,8 @@ _MODEL = (
 _DATA = "Class folders, a flat folder or files, a CSV, an .npz, mnist or cifar10."
 _ATTACKS = (
     "auto, gradient, normalized-gradient, fgsm, bim, pgd, mi-fgsm, noise, apgd, square, deepfool, "
-    "fmn, sigma-zero, transfer, or FILE.py:CLASS. Join several with commas; add settings as in "
-    "pgd:steps=40:restarts=5."
+    "fmn, carlini-wagner, sigma-zero, transfer, label-search, or FILE.py:CLASS. Join several with "
+    "commas; add settings as in pgd:steps=40:restarts=5."
 )
 _CHANGES = (
     "An everyday change in place of a norm, with --eps in its own unit: blur, motion-blur, noise, "
@@ -189,6 +189,7 @@ class Config(_Aiming, _Judging, _Asking, _Matching, _Running, ModelConfig):
         "MODEL",
     )
     source_weights: PathLike | None = option(None, "As --weights, for the source.")
+    first: int | None = option(None, "Use the first N images, as RobustBench does.", int)
     limit: int | None = option(None, "Use a fixed sample across classes.", int)
     save_images: bool = option(False, "Write PNG files that still fool the model.")
     keep_examples: bool = field(default=True, metadata=_KEEP)

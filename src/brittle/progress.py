@@ -4,9 +4,11 @@ import copy
 import math
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import Protocol
 
 from rich.console import Console
@@ -50,8 +52,9 @@ class Reporter:
     def __init__(self, enabled: bool | None = None) -> None:
         """By default it speaks only in a terminal or a notebook."""
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._live = self._console.is_terminal or self._console.is_jupyter
-        self._console.quiet = not (self._live if enabled is None else enabled)
+        in_notebook, in_terminal = self._console.is_jupyter, self._console.is_terminal
+        self._live = find_spec("ipywidgets") is not None if in_notebook else in_terminal
+        self._console.quiet = not (in_notebook or in_terminal if enabled is None else enabled)
         self._subject = ""
 
     def about(self, subject: str) -> Reporter:
@@ -125,3 +128,11 @@ def _ticking(tick: Callable[[], None]) -> Iterator[None]:
     finally:
         ended.set()
         thread.join()
+
+
+@contextmanager
+def without_widget_warnings() -> Iterator[None]:
+    """The hub's client imports tqdm, which complains in a notebook that has no ipywidgets."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        yield

@@ -43,7 +43,8 @@ class Workers:
         if place_in_torchrun()[1] == 1:
             return cls()
         if not dist.is_initialized():
-            backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+            has_nccl = torch.cuda.is_available() and dist.is_nccl_available()  # not on Windows
+            backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
             dist.init_process_group(backend, timeout=_PATIENCE)
             atexit.register(_leave)
         group = dist.new_group(backend="gloo", timeout=_PATIENCE)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from brittle.api.checked import Checked
 from brittle.api.loading import load
 from brittle.api.result import Result
+from brittle.api.table import Table, parse_format
 from brittle.budgets import Budget, parse_budgets
 from brittle.errors import BrittleError
 from brittle.files import PathLike, require_free, write_whole
@@ -17,6 +18,7 @@ from brittle.report.check import terminal as check_terminal
 from brittle.runs.check.compare import CheckComparison, check_no_row_regresses, compare_checks
 from brittle.runs.compare import Comparison, compare_runs
 from brittle.runs.gate import check_no_regression, require_answer
+from brittle.runs.overview import overview
 from brittle.runs.schema import Verdict
 from brittle.runs.trust import Names, parse_accepted
 
@@ -104,9 +106,24 @@ def compare(
     no_regression: bool = False,
     tolerance: float | str | None = None,
     accept: Names = None,
+    table: str | None = None,
 ) -> Any:
-    """Put runs or checks on the same images side by side; the first is the reference."""
+    """Put runs or checks on the same images side by side; the first is the reference.
+
+    With `table` ("markdown", "latex" or "csv"), make one table over models, threats and seeds.
+    """
     results = [load(run) for run in runs]
+    if names and (len(names) != len(runs) or not all(names)):
+        raise BrittleError(f"Give one name for each of the {len(runs)} runs.")
+    if table is not None:
+        if no_regression or not results or not all(isinstance(r, Result) for r in results):
+            raise BrittleError("--table takes runs of `evaluate`, and is no gate.")
+        stored = [result.run for result in results if isinstance(result, Result)]
+        budgets = None if eps is None else parse_budgets(eps)
+        whole = Table(overview(stored, names, budgets, parse_accepted(accept)), parse_format(table))
+        if out is not None:
+            whole.report(out)
+        return whole
     shown = [printable(name) for name in names or (result.name for result in results)]
     if len(set(shown)) < len(shown):
         shown = [f"{name} #{number}" for number, name in enumerate(shown, 1)]

@@ -13,6 +13,7 @@ from brittle.data.in_memory import check_images, numbered
 from brittle.data.labels import Classes, named_classes
 from brittle.data.readers import TensorReader
 from brittle.data.samples import check_range, in_range
+from brittle.devices import placed
 from brittle.engine.inputs import Given, truth_of
 from brittle.errors import BrittleError
 from brittle.models.answers import Expected
@@ -49,7 +50,7 @@ def attack(config: CraftConfig) -> Tensor:
     truth = truth_of(samples, model, options, range(len(images)))
 
     with isolated(model, model.home() or images.device, config.seed, exact=False) as device:
-        x = in_range(images, model.bounds).to(device).flatten(1).clone()
+        x = placed(in_range(images, model.bounds), device).flatten(1).clone()
         steps = sum(getattr(each, "steps", 50) for each in attacks)
         sample = x[: sample_size(x.shape[1]) // 2].view(-1, *ball.shape)
         tune = images.numel() * steps > _WORTH_TUNING

@@ -1,6 +1,7 @@
 """`BaseAttack`: write `forward` in plain PyTorch, and get everything else."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -117,6 +118,8 @@ class BaseAttack(Attack):
         for finding in result.run.findings:
             if finding.code == "invalid-examples":  # a bare number would hide the mistake
                 raise BrittleError(str(finding))
+            if finding.code == "wrong-way":
+                warnings.warn(str(finding), stacklevel=3)
         return result
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 
 from brittle.api.after_training import steps_after
-from brittle.config import TrainConfig, configured
+from brittle.config import ModelOptions, TrainConfig, configured
+from brittle.devices import best_device, parse_device
 from brittle.files import require_free, writing_to
-from brittle.models.isolation import best_device, parse_device
-from brittle.models.loaders import load_model
+from brittle.models.isolation import repeatable
+from brittle.models.loaders import open_judge
 from brittle.models.loaders.saved import CARD, load_weights, read_card
 from brittle.models.torch.model import Model
 from brittle.paths import shareable
@@ -41,7 +42,12 @@ def train(config: TrainConfig) -> Model:
     workers.from_leader(lambda: require_free(folder, CARD, JOB))
     place = parse_device(config.device or best_device())
     split = Split.open(config.data, reporter, config.skip_unreadable)
-    with torch.inference_mode(False), torch.enable_grad(), private_state(config.seed, place):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        repeatable(),
+        private_state(config.seed, place),
+    ):
         start = open_start(plan, split, place)
         course = Course(plan, start, split.unseen(start.model.trained_on), place, workers, reporter)
         course.require_workable()
@@ -67,5 +73,7 @@ def _stored(course: Course, folder: Path) -> Model:
         model = load_weights(copied(course.start.model), folder)
         model.name = shareable(folder)
         return model.eval()
-    loaded: Model = load_model(folder, allow_pickle=course.plan.config.allow_pickle)
+    options = ModelOptions(allow_pickle=course.plan.config.allow_pickle)
+    loaded = open_judge(folder, options, course.device)
+    assert isinstance(loaded, Model)
     return loaded

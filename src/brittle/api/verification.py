@@ -88,7 +88,7 @@ def _model(config: VerifyConfig, run: Run, recipe: dict[str, Any] | None) -> Jud
         raise BrittleError("The run was made from a module in Python. Name it with --model.")
     defaults: dict[str, Any] = {"bounds": run.settings.bounds, "allow_pickle": config.allow_pickle}
     options = ModelConfig(**defaults | named | config.given_to_model())
-    return open_judge(options.model, options)
+    return open_judge(options.model, options, config.device)
 
 
 def _scorer(model: Judge, run: Run, device: torch.device) -> Scorer:

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from brittle import plugins
 from brittle.attacks.apgd import APGD
+from brittle.attacks.asking import LabelsOnly
 from brittle.attacks.auto import Auto
 from brittle.attacks.base import Attack, Automatic, MinimalAttack
+from brittle.attacks.carlini_wagner import CarliniWagner
 from brittle.attacks.deepfool import DeepFool
 from brittle.attacks.everyday import PoseSearch, Scan
 from brittle.attacks.fmn import FMN
@@ -31,7 +33,9 @@ __all__ = [
     "PGD",
     "Attack",
     "Auto",
+    "CarliniWagner",
     "DeepFool",
+    "LabelsOnly",
     "MinimalAttack",
     "Noise",
     "NormalizedGradient",
@@ -46,11 +50,12 @@ __all__ = [
 
 _FAMILIES: list[type[Attack]] = [
     Auto, RawGradient, NormalizedGradient, FGSM, BIM, PGD, MIFGSM, Noise,
-    APGD, Square, DeepFool, FMN, SigmaZero, Transfer,
+    APGD, Square, DeepFool, FMN, CarliniWagner, SigmaZero, Transfer, LabelsOnly,
 ]  # fmt: skip
 BY_NAME = {family.name: family for family in _FAMILIES}
 
 AttackSpec = str | Attack | Sequence[str | Attack]
+_SPELLINGS = {"cw": CarliniWagner.name, "c&w": CarliniWagner.name}
 _RANDOM_TRIES = 100
 
 
@@ -99,7 +104,7 @@ def _parse(text: str, auto: Attack) -> Attack:
         own: Attack = plugins.build(text, Attack, "a brittle.BaseAttack")
         return own
     name, *settings = (part.strip() for part in text.lower().split(":"))
-    if name not in BY_NAME:
+    if (name := _SPELLINGS.get(name, name)) not in BY_NAME:
         raise unknown("attack", name, BY_NAME)
     family = BY_NAME[name]
     if not settings:

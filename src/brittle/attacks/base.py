@@ -32,12 +32,14 @@ class Attack(ABC):
 
     def __post_init__(self) -> None:
         for setting, value in vars(self).items():
-            least = 1 if setting in ("steps", "restarts", "candidates") else 0
+            least = 1 if setting in ("steps", "restarts", "candidates", "searches") else 0
             if isinstance(value, int | float) and not least <= value < math.inf:
                 raise BrittleError(f"{self.name} got {setting}={value}. Use {least} or more.")
 
     @classmethod
     def from_text(cls, settings: dict[str, str]) -> Self:
+        if not vars(cls()):
+            raise BrittleError(f"{cls.name} has no settings.")
         for setting in settings.keys() - vars(cls()):
             raise unknown(f"{cls.name} setting", setting, vars(cls()))
         try:

@@ -85,13 +85,14 @@ class Best:
 
     def offer(self, image: Tensor, x: Tensor, size: Tensor) -> Tensor:
         """Keep each `x` that is the closest yet, and say which. A failure's size is infinite."""
-        slots = torch.arange(len(x), device=x.device)
         closer = size < self.distance[image]
         self.distance.scatter_reduce_(0, image, size, "amin")
-        # Of several rows that tie for one image, the first wins.
-        claims = torch.where(closer & (size == self.distance[image]), slots, len(x))
-        first = torch.full_like(self.distance, len(x), dtype=torch.long)
-        wins: Tensor = first.scatter_reduce_(0, image, claims, "amin")[image] == slots
+        # Of several rows that tie for one image, the first wins. MPS reduces only floats so.
+        slots = torch.arange(len(x), dtype=torch.float32, device=x.device)
+        claims = slots.where(closer & (size == self.distance[image]), torch.inf)
+        first = slots.new_empty(len(self.distance))
+        first.scatter_reduce_(0, image, claims, "amin", include_self=False)
+        wins = first[image] == slots
         self._x.index_copy_(0, torch.where(wins, image, len(self.x)), x)
         return wins
 

@@ -136,11 +136,28 @@ def compare(
         Option(help="The loss that the gate allows. [default: none shown, and 5% ruled out]"),
     ] = None,
     accept: Annotated[list[str] | None, Option(metavar="FINDING", help=config.ACCEPT)] = None,
+    table: Annotated[
+        str | None,
+        Option(
+            metavar="FORMAT", help="One table over models, norms and seeds: markdown, latex or csv."
+        ),
+    ] = None,
+    names: Annotated[str | None, Option(help="A name for each run, joined by commas.")] = None,
 ) -> None:
     """Put runs or checks side by side, with the paired difference on the same images."""
     compared = brittle.compare(
-        *runs, eps=eps, no_regression=no_regression, tolerance=tolerance, accept=accept
+        *runs,
+        eps=eps,
+        names=[name.strip() for name in names.split(",")] if names else None,
+        out=out if table else None,
+        no_regression=no_regression,
+        tolerance=tolerance,
+        accept=accept,
+        table=table,
     )
+    if table:
+        print(compared, end="")  # as it is, for a file or a pipe
+        return
     show(compared)
     show(f"Report: {compared.report(out)}" if out else "Add --out DIR for a page.")
     conclude(compared.verdicts)

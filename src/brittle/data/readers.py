@@ -143,9 +143,14 @@ class FileReader(Reader):
             yield from self._each(keys[start : start + 256], attempt)
 
     def _each[T](self, keys: Sequence[int], work: Callable[[int], T]) -> list[T]:
-        threads = min(8, torch.get_num_threads(), os.cpu_count() or 1)
-        with own_pixel_limit(), ThreadPoolExecutor(threads) as pool:
+        with own_pixel_limit(), ThreadPoolExecutor(_decoding_threads()) as pool:
             return list(pool.map(work, keys))
+
+
+def _decoding_threads() -> int:
+    """torchrun gives each worker one thread to compute on, whatever its share of the cores."""
+    cores, workers = os.cpu_count() or 1, int(os.environ.get("LOCAL_WORLD_SIZE", "0"))
+    return max(1, min(8, cores // workers if workers else min(torch.get_num_threads(), cores)))
 
 
 def stack_alike(images: Sequence[Tensor], names: Sequence[str]) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 import torch
@@ -41,6 +41,7 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     is_training_part: bool = False  # by the data's own account
+    is_lopsided: bool = False  # the start of data that is sorted by class
     ranking: list[int] | None = (
         None  # if it is a sample, its keys in the order that they were drawn
     )
@@ -115,6 +116,20 @@ class Samples:
         chosen = self._in_proportion(seed)[:limit]
         sample = replace(self.take(sorted(chosen)), ranking=self.take(chosen).keys)
         return sample.noting(f"A sample of {limit:,} of the {len(self):,} images was used.")
+
+    def first(self, count: int | None) -> Samples:
+        """In the data's own order."""
+        if count is not None and count < 1:
+            raise BrittleError(f"--first is {count}. Use 1 or more.")
+        if count is None or count >= len(self):
+            return self
+        some = self.take(range(count))
+        labels = [item.label for item in self.items]
+        classes, stretches = len(set(labels)), sum(1 for _ in groupby(labels))
+        is_sorted = stretches == classes < len(self)
+        is_lopsided = is_sorted and len(set(labels[:count])) < classes
+        note = f"The first {count:,} of the {len(self):,} images were used."
+        return replace(some, is_lopsided=is_lopsided).noting(note)
 
     def first_drawn(self, count: int | None) -> Samples:
         """As `limited(count, 0)` on the whole data, also if these are a sample of it already."""

@@ -157,7 +157,7 @@ class Auditor:
         if not (standing := dict(self._survivors([part]))):
             return
         positions = list(standing)
-        places = [part.positions.index(position) for position in positions]
+        places = [place for place, position in enumerate(part.positions) if position in standing]
         sweep = sweep_by(self.job, means, attack, self.job.clean(positions))
         job, clean = sweep.job, sweep.clean
         if job.budgets is None and isinstance(attack, MinimalAttack):

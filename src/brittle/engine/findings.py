@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from brittle.attacks import LabelsOnly
 from brittle.engine.job import Job
 from brittle.engine.normalisation import about_normalisation
 from brittle.errors import listing
 from brittle.models.honesty import about_honesty
-from brittle.names import match_key
+from brittle.names import counted, match_key
 from brittle.runs.curves import Tally
 from brittle.runs.schema import Finding, ImageRecord, Run
 from brittle.runs.trust import is_auto
@@ -57,10 +58,11 @@ def add_about_attacks(job: Job, run: Run) -> None:
 
 
 def _about_queries(job: Job) -> Finding:
+    sees_labels = job.gives_labels or job.attacks == [LabelsOnly()]
     return Finding(
         code="queries",
         message=f"This shows what an outsider can do with {job.cap:,} queries for each image and "
-        f"the model's {'labels alone' if job.gives_labels else 'scores'}. It is not robustness.",
+        f"the model's {'labels alone' if sees_labels else 'scores'}. It is not robustness.",
         advice="More queries do more, and someone who has the weights does far better: for that, "
         "give a torch or ONNX model, without --queries.",
     )
@@ -99,6 +101,13 @@ def _about_images(job: Job, images: Sequence[ImageRecord]) -> Iterator[Finding]:
             f"accuracy is flattered: {listing(seen, 3)}.",
             advice="Evaluate on images that it has not seen.",
         )
+    if job.samples.is_lopsided:
+        classes = counted(len({image.label for image in images}), "class")
+        yield Finding(
+            code="few-classes",
+            message=f"The data is sorted by class, so its first images hold only {classes}.",
+            advice="For a sample of all classes, give --limit in place of --first.",
+        )
     low, high = job.model.bounds
     lowest, highest = job.samples.reader.seen_range or (low, high)
     if high - low >= 2 and lowest >= 0 and highest <= 1:
@@ -125,14 +134,6 @@ def about_troubles(run: Run, troubles: Mapping[str, int]) -> Iterator[Finding]:
             else f"The model's output was NaN or infinite near {troubles['not_finite']} images.",
             advice="Look for an overflow, a division by zero or a logarithm in the model.",
         )
-    if count := troubles.get("invalid"):
-        yield Finding(
-            code="invalid-examples",
-            message=f"For {count} images, the attack returned something outside the budget or "
-            "the pixel range, or not finite. That was not counted, so the accuracy says nothing "
-            "about robustness.",
-            advice="Make the attack project onto the budget and clip to the range.",
-        )
     if count := troubles.get("unconfirmed"):
         yield Finding(
             code="unconfirmed",
@@ -141,6 +142,15 @@ def about_troubles(run: Run, troubles: Mapping[str, int]) -> Iterator[Finding]:
             advice="Take those images as borderline, not as safe.",
         )
     eligible = sum(image.is_eligible for image in run.images)
+    if (count := troubles.get("retreated", 0)) > 0.75 * eligible:
+        way = "down" if run.settings.target is not None else "up"
+        yield Finding(
+            code="wrong-way",
+            message=f"Your attack moved {count} of {eligible} images further from being fooled: "
+            "it steps the wrong way.",
+            advice=f"Step {way} the gradient of the loss for `y`, as in x "
+            f"{'-' if way == 'down' else '+'} eps * gradient.sign().",
+        )
     dead, scored = troubles.get("dead_gradient", 0), troubles.get("fell_to_scores", 0)
     already_said = any(f.code in ("masked-gradients", "gradient-error") for f in run.findings)
     if run.settings.source and dead:
@@ -162,8 +172,8 @@ def about_troubles(run: Run, troubles: Mapping[str, int]) -> Iterator[Finding]:
 
 def _about_attacks(run: Run, diameter: float) -> Iterator[Finding]:
     settings, tally = run.settings, Tally.of(run)
-    counted = [settings.attacks[i] for i in tally.attacks]
-    names = listing(attack.label for attack in counted)
+    used = [settings.attacks[i] for i in tally.attacks]
+    names = listing(attack.label for attack in used)
     first = next((point for point in run.curve if point.eps > 0), run.curve[0])
     eligible = [image for image in run.images if image.is_eligible]
     standing = [image for image in eligible if tally.closest(image) is None]
@@ -176,15 +186,15 @@ def _about_attacks(run: Run, diameter: float) -> Iterator[Finding]:
             message=f"The examples were crafted on {settings.source}, without this model's help.",
             advice="Someone who has the model does far better: also run without --source.",
         )
-    elif not (settings.queries or any(map(is_auto, counted))) and (left or settings.eps is None):
-        is_known = all(attack.weak for attack in counted)
+    elif not (settings.queries or any(map(is_auto, used))) and (left or settings.eps is None):
+        is_known = all(attack.weak for attack in used)
         yield Finding(
             code="weak-attack",
             message=f"Only {names} was used, which {'is known to' if is_known else 'can'} make "
             "models look more robust than they are.",
             advice="Run again with the default attack, auto, before you rely on these numbers.",
         )
-    unbounded = settings.eps is None or (max(settings.eps) >= diameter and counted[0].bounded)
+    unbounded = settings.eps is None or (max(settings.eps) >= diameter and used[0].bounded)
     if unbounded and standing and not (settings.source or settings.queries):
         yield Finding(
             code="unbreakable",
@@ -193,7 +203,7 @@ def _about_attacks(run: Run, diameter: float) -> Iterator[Finding]:
             "attack, or a model that never gives the other answer.",
             advice="Check that the model reacts to its input, and try --effort thorough.",
         )
-    if settings.target is None and all(attack.weak for attack in counted):
+    if settings.target is None and all(attack.weak for attack in used):
         yield from _collapse_under_attack(run, tally)
     if settings.target is None and settings.reject_class is None:
         yield from _likely_reject_class(run, tally)

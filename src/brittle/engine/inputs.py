@@ -14,6 +14,7 @@ from brittle.data.labels import Classes, map_labels, named_classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.readers import FileReader
 from brittle.data.samples import Label, Samples, check_range
+from brittle.devices import placed
 from brittle.engine.transfer import Source
 from brittle.errors import BrittleError
 from brittle.goals import Goal
@@ -40,7 +41,11 @@ def choose_images(samples: Samples, model: Judge, config: Config, reporter: Repo
     """
     if model.trained_on or config.unseen_by:
         samples = _unseen(samples.checked(reporter, config.skip_unreadable), model, config)
-    samples = samples.limited(config.limit, 0).checked(reporter, config.skip_unreadable)
+    samples = (
+        samples.first(config.first)
+        .limited(config.limit, 0)
+        .checked(reporter, config.skip_unreadable)
+    )
     return samples if samples.labelled else samples.noting(_NO_LABELS)
 
 
@@ -120,7 +125,7 @@ def trial(
     on_reading: Callable[[list[int], Tensor], None],
 ) -> Trial:
     def pixels(positions: list[int]) -> Tensor:
-        images = samples.take(positions).pixels(steps, model.bounds).to(device)
+        images = placed(samples.take(positions).pixels(steps, model.bounds), device)
         on_reading(positions, images)
         return images
 

@@ -17,6 +17,7 @@ from brittle.config import Config
 from brittle.data.labels import Classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
+from brittle.devices import placed, room_beside
 from brittle.engine.inputs import Given
 from brittle.engine.memory import Memory
 from brittle.engine.verifier import DRAWS
@@ -38,6 +39,9 @@ from brittle.threats.upload import Upload
 # Images are attacked several model batches at a time, so batches stay full as images drop out.
 _BATCHES_AT_ONCE = 4
 _MOST_AT_ONCE = 512
+# On an accelerator a late round takes as long for two rows as for hundreds, so more share it.
+_BATCHES_POOLED, _MOST_POOLED = 16, 16384
+_COPIES_HELD = 32  # of each image, by an attack
 
 
 @dataclass
@@ -161,9 +165,16 @@ class Job(Examined):
     def at_once(self) -> int:
         """The most images that are attacked together."""
         batch = self.model_batch
-        if self.budgets is not None:  # otherwise none drops out early, and each is much to lose
+        if not self.sample.is_cpu and self.config.batch_size is None:
+            fitting = self._room // (_COPIES_HELD * self.sample[0].nbytes)
+            batch = max(batch, min(_BATCHES_POOLED * batch, _MOST_POOLED, fitting))
+        elif self.budgets is not None:  # otherwise none drops out early, and each is much to lose
             batch = max(batch, min(_BATCHES_AT_ONCE * batch, _MOST_AT_ONCE))
         return self.threat.images_at_once or batch
+
+    @cached_property
+    def _room(self) -> int:
+        return room_beside(self.sample)
 
     def images(self, positions: Sequence[int]) -> Samples:
         return self.samples.take([position % len(self.samples) for position in positions])
@@ -189,7 +200,7 @@ class Job(Examined):
         images = known.recall(samples.keys, read) if known else read(range(len(samples)))
         if images.shape[1:] != self.scorer.shape:
             raise BrittleError(f"The images in {self.samples.name} differ in shape. Give --size.")
-        return images.to(self.scorer.device).flatten(1)
+        return placed(images, self.scorer.device).flatten(1)
 
     def clean(self, positions: Sequence[int], *, gradient: bool = False) -> Clean:
         x = self.pixels(positions)
@@ -238,14 +249,23 @@ class Job(Examined):
 
 
 def _described(attacks: Sequence[Attack]) -> list[AttackInfo]:
-    labels = [attack.label for attack in attacks]
+    labels = [_telling_label(attack, attacks) for attack in attacks]
     return [
         AttackInfo(
-            label=attack.label if labels.count(attack.label) == 1 else f"{attack.label} #{number}",
+            label=label if labels.count(label) == 1 else f"{label} #{number}",
             settings={key: without_paths(text) for key, text in attack.settings().items()},
             bounded=attack.bounded,
             weak=attack.weak,
             custom=plugins.is_own(attack),
         )
-        for number, attack in enumerate(attacks, 1)
+        for number, (attack, label) in enumerate(zip(attacks, labels, strict=True), 1)
     ]
+
+
+def _telling_label(attack: Attack, attacks: Sequence[Attack]) -> str:
+    """With the settings in which it differs from others of the same label."""
+    alike = [other.settings() for other in attacks if other.label == attack.label]
+    own = attack.settings().items()
+    telling = [f"{key}={text}" for key, text in own if any(s.get(key) != text for s in alike)]
+    words = without_paths(", ".join(telling)).replace("'", "").replace("=None", "=default")
+    return f"{attack.label} ({words})" if telling else attack.label

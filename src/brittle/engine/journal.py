@@ -21,6 +21,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from brittle.data.decode import digest
+from brittle.engine.faults import Faults
 from brittle.engine.records import Cost
 from brittle.engine.replay import Replay
 from brittle.errors import BrittleError
@@ -43,8 +44,10 @@ class Part(BaseModel):
     start: int
     positions: list[int]  # of each of `images`, and of each row of its examples
     images: list[ImageRecord]
-    troubles: dict[str, int]
-    cost: Cost
+    troubles: dict[str, int] = {}
+    faults: Faults = Faults()
+    cost: Cost = {}
+    passes: list[int] = []  # of each attack
     is_cut: bool = False  # short of its planned size, for lack of time
     opinions: list[str] = []  # the means of a second opinion that have amended it
     worker: str = Field(default_factory=lambda: os.environ.get("RANK", "0"))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from brittle.attacks import Attack, Auto, MinimalAttack, require_guidance, resolve_attacks
+from brittle.attacks.asking import Asking
 from brittle.attacks.surviving import Surviving
 from brittle.budgets import doubling_budgets, parse_budgets
 from brittle.config import USUAL_QUERIES, Config
@@ -69,12 +70,18 @@ def open_job(
     """
     asked, cap = _Asked.of(config), parse_cap(config.queries)
     threat, attacks = asked.threat, asked.attacks
+    if not cap and any(isinstance(attack, Asking) for attack in attacks):
+        if len(attacks) > 1:  # a cap would take the gradient from the others
+            raise BrittleError("label-search only asks the model. Run it alone, or give --queries.")
+        cap = USUAL_QUERIES
     needs_guide = not isinstance(threat, Change)
     may_ask &= needs_guide
 
     are_chosen = isinstance(config.data, Samples)
     samples = config.data if are_chosen else open_data(config.data)
-    model = open_judge(config.model, config, for_pictures=samples.reader.holds_pictures)
+    model = open_judge(
+        config.model, config, config.device, for_pictures=samples.reader.holds_pictures
+    )
     sources = transfer.open_sources(config, samples, model)
     if sources and not cap:
         attacks = transfer.transferable(attacks, threat, config.target is not None)

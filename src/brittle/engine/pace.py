@@ -28,9 +28,10 @@ class Batch(NamedTuple):
 
 
 def plan_shares(job: Job, workers: int) -> list[range]:
-    """What a worker claims at a time. They start small, so that an estimate comes early."""
+    """What a worker claims at a time. On a CPU they start small, for an early estimate."""
     largest = min(job.at_once, math.ceil(len(job) / workers))
-    size = job.config.batch_size or math.ceil(_FIRST_SHARE * job.model_batch)
+    first = math.ceil(_FIRST_SHARE * job.model_batch) if job.sample.is_cpu else largest
+    size = job.config.batch_size or first
     # Each share pays for the attack's late rounds, which on a cheap model are most of its time.
     growth = max(2, int(2 * _FIRST_SHARE * job.model_batch))
     shares, start = [], 0

@@ -11,10 +11,12 @@ from brittle.engine import findings, records
 from brittle.engine.audit import Auditor, about_audit
 from brittle.engine.estimate import Estimate
 from brittle.engine.examples import gather_examples
+from brittle.engine.faults import Faults, about_faults
 from brittle.engine.job import Clean, Job
 from brittle.engine.journal import Journal, Part
 from brittle.engine.pace import Clock, Pace, plan_shares
 from brittle.engine.queries.stages import for_queries
+from brittle.engine.read_ahead import reading_ahead
 from brittle.engine.replay import identity
 from brittle.engine.stages import Stages
 from brittle.invocation import Call
@@ -51,7 +53,7 @@ def run_job(job: Job, stages: Stages, command: Call, workers: int = 1) -> Run:
 
 
 def _passes(job: Job) -> str:
-    return f"{job.scorer.meter.forwards + job.scorer.meter.backwards:,} passes"
+    return f"{job.scorer.meter.passes:,} passes"
 
 
 def _summed_up_already(job: Job, parts: list[Part]) -> Run | None:
@@ -84,18 +86,24 @@ def _attack_all(
         redone.extend(journal.write(part))
         clock.note(part)
 
-    with job.reporter.task(
-        "Attacking",
-        len(job),
-        estimate.done,
-        pulse=partial(_passes, job),
-        seconds=clock.seconds_left,
-    ) as update:
+    following = dict(zip(shares, shares[workers:], strict=False))
+    with (
+        reading_ahead(job) as (job, expect),
+        job.reporter.task(
+            "Attacking",
+            len(job),
+            estimate.done,
+            pulse=partial(_passes, job),
+            seconds=clock.seconds_left,
+        ) as update,
+    ):
         update(estimate.done, str(estimate))
         for share in journal.claim(shares):
             while batch := pace.next_batch(share, journal.parts(share), estimate.passes_per_image):
                 if journal.is_finished():
                     break
+                if batch.steps.stop == share.stop and share in following:
+                    expect(following[share])
                 at_once.over(batch.steps, partial(attack, is_cut=batch.is_cut), job.guide.batches)
                 estimate.catch_up()
                 update(estimate.done, str(estimate))
@@ -104,7 +112,7 @@ def _attack_all(
 
 def _attack_batch(job: Job, stages: Stages, steps: range) -> tuple[Part, Tensor | None]:
     """The records and, if they are kept, each image's closest example or else the image itself."""
-    before, troubles = records.cost_so_far(job), Counter[str]()
+    before = records.cost_so_far(job)
     positions = job.order[steps.start : steps.stop]
     keeps = job.config.keep_examples or steps.start < stages.examples_kept
     # A random model then draws the same numbers whichever worker has the batch, and when.
@@ -112,37 +120,40 @@ def _attack_batch(job: Job, stages: Stages, steps: range) -> tuple[Part, Tensor 
         clean = job.clean(positions, gradient=job.opens_with_gradient)
         images, examples = records.of_clean(job, positions, clean), clean.rows.origin
         records.add_queries(job, images, clean)
+        part = Part(start=steps.start, positions=positions, images=images)
         if places := clean.eligible.nonzero()[:, 0].tolist():
             chosen, attacked = clean.only(clean.eligible), [images[i] for i in places]
             job = job.on([positions[i] for i in places])
-            closest, troubles = _every_attack(job, stages, chosen, attacked)
+            closest = _every_attack(job, stages, chosen, attacked, part)
             if stages.save:
                 stages.save(job, chosen, [positions[i] for i in places], attacked, closest)
             records.add_queries(job, attacked, chosen)
             if keeps:
                 examples = examples.clone()
                 examples[places] = job.threat.render(chosen.rows.origin, closest)
-    cost = records.cost_so_far(job, before)
-    part = Part(start=steps.start, positions=positions, images=images, troubles=troubles, cost=cost)
+    part.cost = records.cost_so_far(job, before)
     return part, examples.view(-1, *job.scorer.shape) if keeps else None
 
 
 def _every_attack(
-    job: Job, stages: Stages, clean: Clean, images: list[ImageRecord]
-) -> tuple[Tensor, Counter[str]]:
-    """Give `images` their outcomes, and return the parameters of the closest examples."""
+    job: Job, stages: Stages, clean: Clean, images: list[ImageRecord], part: Part
+) -> Tensor:
+    """Give `images` their outcomes and `part` its accounts, and return the closest examples."""
     closest = job.threat.unchanged(clean.rows.origin)
     distance = torch.full_like(clean.rows.eps, torch.inf)
-    troubles, counted = Counter[str](), Tally(images, job.settings).attacks
+    counted = Tally(images, job.settings).attacks
     for number, attack in enumerate(job.attacks):
+        before = job.scorer.meter.passes
         sweep = stages.sweep(job, attack, clean).over(job.budgets)
+        part.passes.append(job.scorer.meter.passes - before)
         for image, outcome in zip(images, sweep.outcomes(), strict=True):
             image.outcomes.append(outcome)
-        troubles |= sweep.troubles()
+        part.troubles = Counter(part.troubles) | sweep.troubles()
+        part.faults = Faults.worst([part.faults, sweep.faults])
         if number in counted:
             closest = torch.where((sweep.best.distance < distance)[:, None], sweep.best.x, closest)
             distance = distance.minimum(sweep.best.distance)
-    return closest, troubles
+    return closest
 
 
 def _sum_up(
@@ -151,8 +162,11 @@ def _sum_up(
     before = records.cost_so_far(job)
     (job.folder / RESULT).unlink(missing_ok=True)  # an earlier stop's, whose files now change
     audit = None
+    passes = [sum(part.passes[i] for part in parts if part.passes) for i in range(len(job.attacks))]
     if auditor := Auditor.of(job, journal, stages.save):
+        unaudited = job.scorer.meter.passes
         parts, audit, adopted = auditor.review(parts)
+        passes[auditor.attack] += job.scorer.meter.passes - unaudited
         job = replace(job, findings=[*job.findings, *about_audit(audit)], adopted=adopted)
     if job.config.keep_examples:
         gather_examples(journal, parts, job.at_once)
@@ -164,8 +178,12 @@ def _sum_up(
         job = job.only(positions)
     run = records.of_run(job, stages.kind, [done[position] for position in positions])
     run.stopped, run.audit = stopped, audit
+    for series, count in zip(run.series, passes, strict=True):
+        series.passes = count
     troubles = sum((Counter(part.troubles) for part in parts), Counter[str]())
     run.findings += findings.about_troubles(run, troubles)
+    faults = Faults.worst(part.faults for part in parts)
+    run.findings += about_faults(run, troubles["invalid"], faults)
     for stage in stages.after:
         stage(job, run)
     workers = run.provenance.workers = len({part.worker for part in parts})

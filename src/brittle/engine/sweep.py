@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brittle import plugins
 from brittle.attacks import Attack, MinimalAttack, Noise
 from brittle.attacks.oracle import Best, Oracle, Rows, Tried
+from brittle.engine.faults import Faults
 from brittle.engine.job import Clean, Job
 from brittle.engine.verifier import Judgement, verify
 from brittle.errors import BrittleError
@@ -56,6 +58,7 @@ class Sweep:
         self.by_chance: list[Judgement] = []
         self._unconfirmed = torch.zeros_like(clean.rows.eps, dtype=torch.bool)
         self._invalid = self._unconfirmed.clone()
+        self.faults = Faults()
         self._oracle = job.oracle(clean)
         self._once_is_enough = isinstance(attack, MinimalAttack) and not attack.uses_budget
 
@@ -150,6 +153,10 @@ class Sweep:
             "fell_to_scores": self._oracle.fell_to_scores,
             "not_finite": self._oracle.not_finite > 0,
         }
+        if plugins.is_own(self.attack):
+            logits = self.clean.logits
+            start = self.clean.rows.goal.lead(logits) - self.job.scorer.margin(logits)
+            marks["retreated"] = self.furthest.isfinite() & (self.furthest < start)
         return Counter({kind: int(touched.sum()) for kind, touched in marks.items()})
 
     def _attempt(
@@ -210,6 +217,8 @@ class Sweep:
 
     def _verify(self, rows: Rows, x: Tensor) -> Judgement:
         judged = verify(self.job.scorer, self.job.threat, rows, x)
+        if not judged.valid.all():
+            self.faults = Faults.worst([self.faults, Faults.of(self.job.threat, rows, x)])
         self.best.add(rows.image, x, judged, judged.success)
         self.furthest[rows.image] = self.furthest[rows.image].fmax(judged.lead.to(x.dtype))
         if self.errors:

@@ -111,7 +111,8 @@ def open_sources(config: Config, samples: Samples, judged: Judge) -> list[Source
         return source
 
     for_pictures = samples.reader.holds_pictures
-    return [Source(fed(open_judge(s, options, for_pictures=for_pictures)), config) for s in specs]
+    opened = (open_judge(spec, options, config.device, for_pictures=for_pictures) for spec in specs)
+    return [Source(fed(source), config) for source in opened]
 
 
 def _class_order(ours: Classes, theirs: Classes) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""Where a model runs, and keeping a run and the user's program out of each other's way."""
+"""Keeping a run and the user's program out of each other's way."""
 
 import sys
 from collections.abc import Iterator
@@ -7,24 +7,9 @@ from typing import Any
 
 import torch
 
-from brittle.errors import BrittleError
+from brittle.devices import parse_device
 from brittle.models.judge import Judge
 from brittle.randomness import private_state
-
-
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def parse_device(device: str | torch.device) -> torch.device:
-    try:
-        return torch.zeros(1, device=device).device
-    except RuntimeError, AssertionError, ImportError:
-        raise BrittleError(
-            f"The device {device!r} is not available. Use {best_device().type}, or leave it out."
-        ) from None
 
 
 @contextmanager
@@ -37,12 +22,25 @@ def isolated(
         torch.inference_mode(False),
         torch.autocast(place.type, enabled=False),
         _full_precision() if exact else nullcontext(),
+        repeatable(),
         _uncompiled(),
         private_state(seed, place),
         model.borrowed(place),
         torch.no_grad(),
     ):
         yield place
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """cuDNN would choose its kernels by their speed, and some add up in any order."""
+    cudnn = torch.backends.cudnn
+    theirs = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = theirs
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from brittle.budgets import Bounds
 from brittle.data.labels import Classes
+from brittle.devices import placed, room_beside
 from brittle.errors import BrittleError, gist, refusing
 from brittle.models.answers import Expected
 from brittle.models.guide import Guide
@@ -32,9 +33,9 @@ from brittle.runs.schema import Finding
 
 _DRAWS_PER_GRADIENT = 8
 _HALVINGS = 10
-# Of activations: about 9 photographs in a ResNet-18. Larger batches are no faster on a CPU.
-_CPU_BATCH_BYTES = 200 * 2**20
-_MOST_IN_A_BATCH = 512
+# Bytes of activations (about 9 photographs in a ResNet-18) and images. More are no faster.
+_ON_CPU = 200 * 2**20, 512
+_MOST_ON_ACCELERATOR = 4096
 
 _MULTI_LABEL = Finding(
     code="multi-label",
@@ -87,11 +88,9 @@ class Trial:
 
     def fitting_batch(self, graph_bytes: float = 0) -> int:
         sample = self.sample
-        room = _CPU_BATCH_BYTES if sample.is_cpu else 2**31
-        if sample.is_cuda:
-            room = torch.cuda.get_device_properties(sample.device).total_memory // 5
+        room, most = _ON_CPU if sample.is_cpu else (room_beside(sample), _MOST_ON_ACCELERATOR)
         per_image = max(graph_bytes, 16 * sample[0].nbytes)  # a model may have no graph
-        return self.batch_size or max(1, min(_MOST_IN_A_BATCH, int(room / per_image)))
+        return self.batch_size or max(1, min(most, int(room / per_image)))
 
 
 class Inside(NamedTuple):
@@ -213,7 +212,7 @@ def agree(logits: Tensor, expected: Tensor, scorer: Scorer) -> bool:
 
 def _scores(scorer: Scorer, x: Tensor) -> Tensor:
     def scores(part: slice) -> Tensor:
-        return scorer.reading.scores(scorer.output(x[part]), len(x[part])).to(scorer.device)
+        return placed(scorer.reading.scores(scorer.output(x[part]), len(x[part])), scorer.device)
 
     try:
         with torch.no_grad():

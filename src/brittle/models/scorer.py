@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from brittle.devices import placed
 from brittle.errors import BrittleError
 from brittle.models.outputs import Reading
 
@@ -21,6 +22,10 @@ class Meter:
     backwards: int = 0
     model_seconds: float = 0.0
     till: Callable[[Tensor], None] | None = None  # is shown each batch before the model is
+
+    @property
+    def passes(self) -> int:
+        return self.forwards + self.backwards
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -99,7 +104,7 @@ class Scorer:
     def draw(self, x: Tensor) -> Tensor:
         """Logits for one batch, with at least two columns."""
         count = x.numel() // math.prod(self.shape)
-        return self.reading.logits(lambda: self.output(x), count, self.scale).to(self.device)
+        return placed(self.reading.logits(lambda: self.output(x), count, self.scale), self.device)
 
     def logits(self, x: Tensor) -> Tensor:
         """Logits for any number of images, with no graph."""

@@ -6,13 +6,14 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from brittle.errors import listing
 from brittle.names import spreadsheet_text
 from brittle.report import story
 from brittle.report.story import Share
 from brittle.runs.compare import Comparison
-from brittle.runs.curves import Tally
+from brittle.runs.curves import Tally, telling_budget
 from brittle.runs.queries import marks_up_to, telling_budgets
-from brittle.runs.schema import Point, Run, Series
+from brittle.runs.schema import ImageRecord, Point, Run, Series
 
 _CSV_COLUMNS = (
     "image label predicted confidence target distance became its_confidence file file_distance"
@@ -79,6 +80,24 @@ def sizes_table(run: Run) -> TextTable | None:
     budgets = [run.wording.long(point.eps) for point in run.curve]
     rows = [list(row) for row in zip(budgets, *columns, strict=True)]
     return TextTable([story.axis_name(run), *(series.attack for series in measured)], rows)
+
+
+def attacks_table(run: Run) -> TextTable | None:
+    """What each of several attacks cost, and what it achieved that no other did."""
+    if len(run.series) < 2 or run.settings.eps == [0]:
+        return None
+    worst, eps = Tally.of(run), telling_budget(run)
+    tallies = [Tally(run.images, run.settings, i) for i in range(len(run.series))]
+    met = [tally.met(eps) for tally in tallies]
+    rows = []
+    for number, series in enumerate(run.series):
+        others = set[int]().union(*(met[i] for i in worst.attacks if i != number))
+        alone = sorted(met[number] - others)
+        names = listing((run.images[position].name for position in alone), 3)
+        passes = "" if series.passes is None else f"{series.passes:,}"
+        rows.append([series.attack, passes, f"{len(met[number]):,}", f"{len(alone):,}", names])
+    headings = ["Attack", "Passes", f"Fooled at {run.wording.short(eps)}", "By it alone", "Which"]
+    return TextTable(headings, rows)
 
 
 def queries_table(run: Run) -> TextTable | None:
@@ -152,7 +171,16 @@ def records_csv(run: Run) -> str:
 
     writer = csv.writer(buffer := io.StringIO())
     headings = [*_CSV_COLUMNS.split(), *(f"at {run.wording.short(e)}" for e in budgets)]
-    writer.writerow([*headings, *(["queries"] if run.settings.queries else [])])
+    several = run.series if len(run.series) > 1 else []
+    each = [Tally(run.images, run.settings, i) for i in range(len(several))]
+    headings += ["queries"] if run.settings.queries else []
+    headings += [f"{column}: {s.attack}" for s in several for column in ("distance", "became")]
+
+    def by_attack(own: Tally, image: ImageRecord) -> list[object]:
+        example = own.closest(image)
+        return [own.distance(image), name(example.predicted if example else None)]
+
+    writer.writerow(headings)
     for position, image in enumerate(run.images):
         example, file = tally.closest(image), image.file
         answers = (image.label if right[position] else wrong[position] for right, wrong in columns)
@@ -171,6 +199,7 @@ def records_csv(run: Run) -> str:
                 *([spreadsheet_text(file.path), file.distance] if file else ["", ""]),
                 *map(answer, answers),
                 *([image.queries] if run.settings.queries else []),
+                *(cell for own in each for cell in by_attack(own, image)),
             ]
         )
     return "\ufeff" + buffer.getvalue()  # the mark tells a spreadsheet that this is UTF-8

@@ -12,7 +12,13 @@ from brittle.report import story
 from brittle.report.advice import Step
 from brittle.report.answer import answer
 from brittle.report.conclusion import conclusions
-from brittle.report.tables import TextTable, comparison_table, curve_table, sizes_table
+from brittle.report.tables import (
+    TextTable,
+    attacks_table,
+    comparison_table,
+    curve_table,
+    sizes_table,
+)
 from brittle.runs.compare import Comparison
 from brittle.runs.schema import Run
 
@@ -59,6 +65,8 @@ def _curve(run: Run) -> Iterator[RenderableType]:
     yield text(f"{run.model.name} on {images} from {run.data.name}", "bold")
     yield text(story.threat_line(run))
     yield table(curve_table(run))
+    if attacks := attacks_table(run):
+        yield table(attacks)
     if sizes := sizes_table(run):
         yield text("Median distance reached", "bold")
         yield table(sizes)

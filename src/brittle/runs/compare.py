@@ -144,15 +144,16 @@ def _require_comparable(first_name: str, first: Run, name: str, run: Run) -> Non
             f"{first.data.name}, {len(run.images)} from {run.data.name}). Evaluate both models on "
             "the same DATA, with the same --limit."
         )
-    for aspect, theirs in _threat(run).items():
-        if theirs != (ours := _threat(first)[aspect]):
+    for aspect, theirs in threat_of(run).items():
+        if theirs != (ours := threat_of(first)[aspect]):
             raise BrittleError(
                 f"{first_name} and {name} face different threats: the {aspect} is {ours!s:.80} "
-                f"in one and {theirs!s:.80} in the other. Evaluate both with the same settings."
+                f"in one and {theirs!s:.80} in the other. Evaluate both with the same settings, "
+                "or give --table for a column each."
             )
 
 
-def _threat(run: Run) -> dict[str, object]:
+def threat_of(run: Run) -> dict[str, object]:
     settings = run.settings
     is_in_shares = settings.change and run.wording.unit != " px"
     means_the_same_at_any_size = settings.norm == "linf" or is_in_shares

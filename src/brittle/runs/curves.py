@@ -98,6 +98,15 @@ class Tally:
 
         return [error(image) for image in self.images]
 
+    def met(self, eps: float) -> set[int]:
+        """The positions of the attacked images that meet the goal at `eps`."""
+        pairs = enumerate(zip(self.images, self.errors(eps), strict=True))
+        return {
+            position
+            for position, (image, error) in pairs
+            if image.is_eligible and error is not None and image.target in (None, error)
+        }
+
     def destinations(self, eps: float) -> Counter[int]:
         """How many of the attack's own errors have landed on each class."""
         pairs = zip(self.images, self.errors(eps), strict=True)

@@ -87,6 +87,7 @@ class Series(BaseModel):
     attack: str
     curve: list[Point]
     sizes: list[float] | None = None  # the median distance reached at each budget
+    passes: int | None = None  # with its verdicts, but not the clean pass that all attacks share
 
 
 class Settings(BaseModel):

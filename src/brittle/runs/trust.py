@@ -26,7 +26,7 @@ _NAMES = (
     *_SHORTFALLS, *HARMLESS, "masked-gradients", "gradient-error", "random-model",
     "batch-dependent", "multi-label", "normalisation", "near-chance", "collapse", "units",
     "not-finite", "no-better-than-noise", "unbreakable", "invalid-examples", "unconfirmed",
-    "second-opinion", "no-guide",
+    "second-opinion", "no-guide", "few-classes", "wrong-way",
 )  # fmt: skip
 
 Names = str | Iterable[str] | None

@@ -95,7 +95,7 @@ class Learner(nn.Module):
     def _settle(self, sample: Tensor) -> None:
         """Take the first form in which it has gradients, and freeze the weights that get none."""
         feeds = [Feed(self.model)]
-        if sample.dim() == 4:
+        if sample.dim() == 4 and sample.device.type in ("cpu", "cuda"):  # MPS has got it wrong
             feeds.insert(0, Feed(self.model, channels_last=True))
         if is_photo_sized(sample.shape[1:]) and _has_fast_bfloat16(sample.device):
             feeds.insert(0, replace(feeds[0], autocast=torch.bfloat16))

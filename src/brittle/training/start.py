@@ -116,7 +116,9 @@ def _open_trainable(config: TrainConfig, training: Samples) -> Model:
     if is_path and Path(str(spec)).resolve() == Path(config.out).resolve():
         raise BrittleError("--out is the model itself, which is never changed. Give a new folder.")
     is_onnx = is_path and str(spec).lower().endswith(".onnx")
-    model = is_onnx or open_judge(spec, config, for_pictures=training.reader.holds_pictures)
+    model = is_onnx or open_judge(
+        spec, config, config.device, for_pictures=training.reader.holds_pictures
+    )
     if not isinstance(model, Model):
         raise BrittleError(
             f"{'An ONNX file' if is_onnx else 'A function'} has no weights that torch can train. "

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from brittle.attacks.views import Views
-from brittle.config import USUAL_BACKBONE
+from brittle.config import USUAL_BACKBONE, ModelOptions
 from brittle.engine.job import Job
 from brittle.engine.transfer import Source
 from brittle.models.guide import Guide
-from brittle.models.loaders import load_model
+from brittle.models.loaders import open_judge
 from brittle.models.torch.heads import DECAY, linear_head, logistic_regression, without
 from brittle.models.torch.model import Model
 from brittle.randomness import image_keys
@@ -27,7 +27,8 @@ def are_photographs(shape: Sequence[int]) -> bool:
 
 def fit_stand_in(job: Job, positions: Sequence[int], answers: Tensor) -> tuple[Guide, str]:
     """From the judge's classes for these images. Also says what it is."""
-    model: Model = load_model(BACKBONE, bounds=job.model.bounds).to(job.scorer.device)
+    model = open_judge(BACKBONE, ModelOptions(bounds=job.model.bounds), job.scorer.device)
+    assert isinstance(model, Model)
     source, head = Source(model.requires_grad_(False), job.config), linear_head(model.net)
     features = _features(job, source, positions)
     plain, count = features[:, 0], job.classes.count

@@ -12,9 +12,9 @@ from torch import nn
 from brittle import plugins
 from brittle.config import ModelConfig, ModelOptions, configured
 from brittle.data.preprocessing import parse_size
+from brittle.devices import best_device, parse_device
 from brittle.errors import BrittleError, listing
 from brittle.models.function import Function, takes_images
-from brittle.models.isolation import best_device
 from brittle.models.judge import Judge
 from brittle.models.loaders.checkpoint import read_state
 from brittle.models.loaders.local import Exported, load_onnx, load_pickle
@@ -37,10 +37,11 @@ from brittle.models.loaders.weights import load_strictly
 from brittle.models.torch.adapter import unwrapped
 from brittle.models.torch.model import Model
 from brittle.paths import shareable
+from brittle.progress import without_widget_warnings
 from brittle.randomness import private_state
 
 if TYPE_CHECKING:
-    from brittle.config import ModelSpec
+    from brittle.config import Device, ModelSpec
 
 # Each has a `load`, and is imported only when it is needed, since that is slow.
 _PUBLISHERS = {"timm": "from_timm", "torchvision": "from_torchvision", "hf": "from_hugging_face"}
@@ -60,11 +61,24 @@ def load_model(config: ModelConfig) -> Any:
     return loaded
 
 
-def open_judge(model: ModelSpec, options: ModelOptions, *, for_pictures: bool = False) -> Judge:
-    """Tensors go to a module as they are. Pictures go through its own pipeline, if it has one."""
+def open_judge(
+    model: ModelSpec,
+    options: ModelOptions,
+    device: Device | None = None,
+    *,
+    for_pictures: bool = False,
+) -> Judge:
+    """Tensors go to a module as they are. Pictures go through its own pipeline, if it has one.
+
+    A network that is built here goes to `device`, or else to the best one that can hold it.
+    """
     if not isinstance(model, str | os.PathLike):
         return _from_object(model, options, for_pictures)
-    with private_state(0), torch.inference_mode(False):  # building a network draws random numbers
+    with (
+        private_state(0),  # building a network draws random numbers
+        torch.inference_mode(False),
+        without_widget_warnings(),
+    ):
         net, spec = _load(os.fspath(model), options)
     if isinstance(net, Function):
         function = configured_function(net, options)
@@ -78,7 +92,9 @@ def open_judge(model: ModelSpec, options: ModelOptions, *, for_pictures: bool = 
     name = str(net.name) if spec.startswith("torchvision:") else os.fspath(model)
     loaded = configured_module(_with_own_pipeline(net, options), name, options)
     loaded.recipe = {"model": spec, **storable(options, loaded)}
-    if loaded.home() in (None, torch.device("cpu")) and not isinstance(loaded.net, Exported):
+    if device is not None:
+        loaded.move_to(parse_device(device))
+    elif loaded.home() in (None, torch.device("cpu")) and loaded.fits_on(best_device()):
         loaded.to(best_device())
     for module in loaded.modules():
         module.training = False

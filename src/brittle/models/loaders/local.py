@@ -49,7 +49,7 @@ class Exported(Adapter):
             program = torch.export.load(path)
         inputs = program.graph_signature.user_inputs
         count, *shape = next(n for n in program.graph.nodes if n.name in inputs).meta["val"].shape
-        self.graph = program.module()
+        self.graph, self._device = program.module(), torch.device("meta")
         self.shape = tuple(shape) if all(isinstance(side, int) for side in shape) else None
         self.fewest = self.most = count
         if not isinstance(count, int):
@@ -65,11 +65,28 @@ class Exported(Adapter):
         return self
 
     def forward(self, x: Tensor) -> Any:
+        if x.device != self._device:
+            _retarget(self.graph, x.device)
+            self._device = x.device
         if len(x) > self.most:
             parts = [self.forward(part) for part in x.split(self.most)]
             return tree_map(lambda *pieces: torch.cat(pieces), *parts)
         padding = x.detach()[:1].expand(max(0, self.fewest - len(x)), *x.shape[1:])
         return tree_map_only(Tensor, lambda t: t[: len(x)], self.graph(torch.cat([x, padding])))
+
+
+def _retarget(net: nn.Module, device: torch.device) -> None:
+    """An export spells out its device in each step that makes a tensor, and holds constants."""
+    for module in net.modules():
+        for name, constant in vars(module).items():
+            if isinstance(constant, Tensor):
+                vars(module)[name] = constant.to(device)
+        if isinstance(module, torch.fx.GraphModule):
+            for node in module.graph.nodes:
+                node.args, node.kwargs = torch.fx.node.map_aggregate(
+                    (node.args, node.kwargs), lambda a: device if isinstance(a, torch.device) else a
+                )
+            module.recompile()
 
 
 def _is_training_step(node: torch.fx.Node) -> bool:

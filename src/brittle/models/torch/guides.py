@@ -38,6 +38,7 @@ _INNER_SCORES = "class scores from inside the model"
 _SOFT_CHOICES = "slopes across the jumps inside the model"
 _ESTIMATED = "Gradients were estimated from its scores, which is slow and weaker"
 _SAME_GRADIENT = 0.01  # of its length: a repair that changes it by less has found nothing
+_ROUNDED_GRADIENT = 0.1  # as much may come of rounding, which switches a few units
 _STEADY = 0.02  # of the logits' scale: the noise that may be left in a mean over draws
 
 
@@ -65,8 +66,8 @@ def with_guides(
     guide = own = replace(best.guide, batches=batches)
     judged = replace(best.feed, twin=None)
     if tuned:
-        # Handing the user's own model its input in this layout is a sixth faster.
-        judged = replace(feed, channels_last=tuned.feed.channels_last)
+        # On a CPU, handing the user's own model its input in this layout is a sixth faster.
+        judged = replace(feed, channels_last=tuned.feed.channels_last and trial.sample.is_cpu)
         own = replace(guide, answer=judged)
     coarse = None
     if trial.mixed_precision and not (best.tap or feed.twin):
@@ -171,9 +172,20 @@ def _tuned(examined: Examined, feed: Feed, pairs: list[Pair]) -> _Tried | None:
             tried = _try(examined, replace(feed, module=module, channels_last=channels_last))
         except Exception:  # whatever stops a copy, the original still works
             continue
-        is_sound = tried.has_gradient and agree(tried.logits, examined.logits, examined.scorer)
-        return tried if is_sound else None
+        if not (tried.has_gradient and agree(tried.logits, examined.logits, examined.scorer)):
+            return None
+        if examined.sample.is_cpu or _has_the_same_gradient(tried, examined, feed):
+            return tried
     return None
+
+
+def _has_the_same_gradient(tuned: _Tried, examined: Examined, feed: Feed) -> bool:
+    """An accelerator has other kernels for each layout, and some have been wrong backwards."""
+    try:
+        plain = _try(examined, feed).gradient
+    except Exception:  # the copy may be all that has a gradient
+        return True
+    return bool((tuned.gradient - plain).norm() <= _ROUNDED_GRADIENT * plain.norm())
 
 
 def _repaired(examined: Examined, feed: Feed, span: float) -> tuple[_Tried, Finding | None]:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from brittle.budgets import Bounds
 from brittle.data.preprocessing import Preprocessing
+from brittle.devices import has_float64
+from brittle.errors import BrittleError
 from brittle.models.judge import Judge
 from brittle.models.outputs import Reading
 from brittle.models.preflight import Examined, Trial, first_look, learn_habits
@@ -73,6 +75,20 @@ class Model(nn.Module, Judge):
     def home(self) -> torch.device | None:
         return next((weight.device for weight in self._floats()), None)
 
+    def fits_on(self, device: torch.device) -> bool:
+        """Quantised kernels are the CPU's, and MPS has no float64."""
+        weights = [value for value in self.state_dict().values() if isinstance(value, Tensor)]
+        is_quantised = any(weight.is_quantized for weight in weights) and device.type != "cpu"
+        is_too_fine = any(w.dtype == torch.float64 for w in weights) and not has_float64(device)
+        return not (is_quantised or is_too_fine)
+
+    def move_to(self, device: torch.device) -> None:
+        if not self.fits_on(device):
+            raise BrittleError(
+                f"{device.type} cannot hold this model's weights. Give --device cpu."
+            )
+        self.to(device)
+
     def digest(self) -> str:
         geometry = self.preprocessing.model_dump_json(exclude={"channels"})
         hasher = hashlib.sha256(f"{geometry} {self.statistics(self.bounds)}".encode())
@@ -88,14 +104,14 @@ class Model(nn.Module, Judge):
         modes = [(module, module.training) for module in self.modules()]
         trainable = [p for p in self.parameters() if p.requires_grad and not p.is_inference()]
         home = self.home()
-        moves = device is not None and home not in (None, device)
+        moves = home not in (None, device or home)
         try:
             for module, _ in modes:
                 module.training = False  # an exported graph refuses `eval()`
             for parameter in trainable:
                 parameter.requires_grad_(False)
-            if moves:
-                self.to(device)
+            if device and moves:
+                self.move_to(device)
             yield
         finally:
             if moves:

@@ -7,7 +7,7 @@ blurred version instead. Nothing in the model is edited: the calls are caught as
 
 from collections import Counter
 from collections.abc import Callable, Sized
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +26,16 @@ _FIRST_LAYERS = {"conv2d", "convolution", "linear"}
 # What stands in for the gradient where the model's own is dead.
 Repair = Literal["none", "whole-backward", "straight-through", "switched-on", "rejoin", "bridge"]
 Call = Callable[[Tensor], Tensor]
+
+
+class _Blur(NamedTuple):
+    shares: Tensor  # of the typical size, for each image
+    least: Tensor
+    half: Tensor
+
+    @classmethod
+    def of(cls, shares: Tensor) -> _Blur:
+        return cls(shares, shares.new_full((), 1e-12), shares.new_full((), 0.5))
 
 
 class _Rerouted(torch.autograd.Function):
@@ -56,7 +66,7 @@ class Surrogate(TorchFunctionMode):
 
     def __init__(self, repair: Repair, pixels: Tensor, blur: Tensor | None = None) -> None:
         super().__init__()
-        self.pixels, self.blur = pixels, blur
+        self.pixels, self.blur = pixels, None if blur is None else _Blur.of(blur)
         self.rejoins, self._ties_next = repair in ("rejoin", "bridge"), repair == "bridge"
         self.switch_on = self.rejoins or repair == "switched-on"
         self.leaves: set[Tensor] = set()  # what a backward pass would leave a gradient on
@@ -93,7 +103,7 @@ class Surrogate(TorchFunctionMode):
             return _Rerouted.apply(z, call, _sign_slope(z.detach()))
         if name in _STAIRS:
             return _Rerouted.apply(z, call, 1.0)
-        if self.blur is None or not _is_activation(name, z, len(self.blur)):
+        if self.blur is None or not _is_activation(name, z, len(self.blur.shares)):
             return call(z)
         with torch.no_grad():
             slope = _blurred_slope(name, call, z.detach(), self.blur)
@@ -117,12 +127,14 @@ def _sign_slope(z: Tensor) -> Tensor:
     return (1 + z.abs() / width) ** -2 / _SIGN_WIDTH
 
 
-def _blurred_slope(name: str, call: Call, z: Tensor, blur: Tensor) -> Tensor:
+def _blurred_slope(name: str, call: Call, z: Tensor, blur: _Blur) -> Tensor:
     """Its tails fall off slowly, so even a unit that is far from switching has some say."""
-    typical = z.abs().mean(tuple(range(1, z.dim())), keepdim=True)
-    width = (typical * blur.view_as(typical)).clamp_min(1e-4).to(z.dtype)
-    if name == "relu":
-        return (z / z.abs().add_(width)).add_(1).mul_(0.5)
+    size = z.abs()
+    typical = size.mean(tuple(range(1, z.dim())), keepdim=True)
+    if name == "relu":  # the commonest, in as few operations as can be
+        width = torch.addcmul(blur.least, typical, blur.shares.view_as(typical))
+        return torch.addcdiv(blur.half, z, size.add_(width), value=0.5).to(z.dtype)
+    width = (typical * blur.shares.view_as(typical)).clamp_min(1e-4).to(z.dtype)
 
     def secant(reach: Tensor) -> Tensor:
         return (call(z + reach) - call(z - reach)) / (2 * reach)

@@ -11,7 +11,8 @@ _MOST_LOYALTY = 0.5  # with more, a slow search would never swap a value
 
 def strongest(scores: Tensor, count: Tensor) -> Tensor:
     """A mask of each row's `count` highest scores."""
-    most = min(int(count.max()), scores.shape[1])
+    # Reading the largest count would stall an accelerator, which ranks all in no more time.
+    most = min(int(count.max()), scores.shape[1]) if count.is_cpu else scores.shape[1]
     order = scores.topk(most).indices
     chosen = torch.arange(1, most + 1, device=scores.device) <= count[:, None]
     return torch.zeros_like(scores, dtype=torch.bool).scatter_(1, order, chosen)

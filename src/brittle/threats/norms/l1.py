@@ -33,7 +33,10 @@ class L1(Ball):
         def kept(cut: Tensor) -> Tensor:
             return (wanted - cut[:, None]).relu_().clamp_max_(room)
 
-        below, above = bisect(lambda cut: kept(cut).sum(1) <= eps, wanted.amax(1), 16)
+        if x.is_cpu:
+            below, above = bisect(lambda cut: kept(cut).sum(1) <= eps, wanted.amax(1), 16)
+        else:
+            below, above = _bends_around(wanted, room, eps)
         # The size is linear between so close a pair, and a blend of the two meets ε exactly.
         large, small = kept(below), kept(above)
         blend = (eps - small.sum(1)) / (large - small).sum(1).clamp_min(1e-30)
@@ -57,3 +60,16 @@ class L1(Ball):
         delta = sizes * (eps / sizes.sum(1))[:, None] * signs(keys + 1, count)
         # Thousands of tiny changes each round a little, which the projection makes up for.
         return self.project(origin, origin + delta, eps)
+
+
+def _bends_around(wanted: Tensor, room: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
+    """The two cuts between which the size passes ε, with no loop, for an accelerator.
+
+    As the cut falls, a value starts to move at `wanted`, and stops `room` later.
+    """
+    stops = (wanted - room).relu_()
+    bends, order = torch.cat([wanted, stops], 1).sort(dim=1, descending=True, stable=True)
+    moving = torch.where(order < wanted.shape[1], 1.0, -1.0).cumsum(1)
+    sizes = (moving[:, :-1] * -bends.diff(dim=1)).cumsum(1)  # at each bend after the first
+    last = (sizes[:, :-1] <= eps[:, None]).sum(1, keepdim=True)
+    return bends[:, 1:].gather(1, last)[:, 0], bends.gather(1, last)[:, 0]

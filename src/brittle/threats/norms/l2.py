@@ -2,9 +2,12 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from brittle.randomness import normal
 from brittle.threats.norms.ball import Ball, unit_length
+
+_NEWTON_ROUNDS = 12
 
 
 class L2(Ball):
@@ -23,23 +26,11 @@ class L2(Ball):
         return torch.addcmul(x, unit_length(gradient), length[:, None])
 
     def project(self, origin: Tensor, x: Tensor, eps: Tensor) -> Tensor:
-        """The answer is clip(origin + t·δ) for some t ≤ 1.
-
-        The squared size is concave and piecewise linear in t², so Newton's method climbs to
-        the answer from inside the ball and ends in a few rounds.
-        """
+        """The answer is clip(origin + t·δ) for some t ≤ 1."""
         delta = x - origin
         wanted, room = delta.square(), self.room(origin, delta).square_()
-        budget = eps[:, None].square()
-        share = (budget / wanted.sum(1, keepdim=True).clamp_min(1e-30)).clamp_max(1)
-        for _ in range(_NEWTON_ROUNDS):
-            spent = wanted * share
-            spare = budget - torch.minimum(spent, room).sum(1, keepdim=True)
-            short = (spare > 1e-6 * budget) & (share < 1)
-            if x.is_cpu and not short.any():
-                break
-            slope = (room - spent).sign_().relu_().mul_(wanted).sum(1, keepdim=True)
-            share = (share + short * spare / slope.clamp_min(1e-30)).clamp_max(1)
+        solve = _by_newton if x.is_cpu else _by_sorting
+        share = solve(wanted, room, eps[:, None].square())
         return self.clip(torch.addcmul(origin, delta, share.sqrt()))
 
     def faintest(self, values: int) -> float:
@@ -59,4 +50,25 @@ class L2(Ball):
         return self.clip(self.stride(origin, normal(keys, origin.shape[1]), eps))
 
 
-_NEWTON_ROUNDS = 12
+def _by_newton(wanted: Tensor, room: Tensor, budget: Tensor) -> Tensor:
+    """The t² that spends the budget. The size is concave and piecewise linear in it, so Newton's
+    method climbs there from inside the ball and ends in a few rounds."""
+    share = (budget / wanted.sum(1, keepdim=True).clamp_min(1e-30)).clamp_max(1)
+    for _ in range(_NEWTON_ROUNDS):
+        spent = wanted * share
+        spare = budget - torch.minimum(spent, room).sum(1, keepdim=True)
+        short = (spare > 1e-6 * budget) & (share < 1)
+        if not short.any():
+            break
+        slope = (room - spent).sign_().relu_().mul_(wanted).sum(1, keepdim=True)
+        share = (share + short * spare / slope.clamp_min(1e-30)).clamp_max(1)
+    return share
+
+
+def _by_sorting(wanted: Tensor, room: Tensor, budget: Tensor) -> Tensor:
+    """The same with no loop, for an accelerator: the size is the least of its linear pieces."""
+    order = (room / wanted).argsort(1)  # in which the values reach the box
+    wanted, room = wanted.gather(1, order), room.gather(1, order)
+    stopped = F.pad(room[:, :-1], (1, 0)).cumsum(1)
+    moving = wanted.flip(1).cumsum(1).flip(1).clamp_min(1e-30)
+    return ((budget - stopped) / moving).amax(1, keepdim=True).clamp_max(1)

@@ -1,6 +1,9 @@
 """Image classifiers of transformers, from the hub or a folder."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +59,10 @@ def _from_pretrained(name: str) -> tuple[Any, Any, list[str]]:
     is_old = transformers.__version__.startswith("4.")
     precision: dict[str, Any] = {} if is_old else {"dtype": torch.float32}
     try:
-        net, report = transformers.AutoModelForImageClassification.from_pretrained(
-            name, output_loading_info=True, trust_remote_code=False, **precision
-        )
+        with _without_loading_bar(transformers.utils.logging):
+            net, report = transformers.AutoModelForImageClassification.from_pretrained(
+                name, output_loading_info=True, trust_remote_code=False, **precision
+            )
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # the hub's client and each file format raise their own kinds
         for file in (*Path(name).glob("*.safetensors"), *Path(name).glob("pytorch_model*.bin")):
@@ -66,6 +70,22 @@ def _from_pretrained(name: str) -> tuple[Any, Any, list[str]]:
         remedy = "its files" if Path(name).is_dir() else "the name and the connection"
         raise BrittleError(f"Cannot load hf:{name} ({gist(error)}). Check {remedy}.") from None
     return net, processor, report["missing_keys"]
+
+
+@contextmanager
+def _without_loading_bar(logging: Any) -> Iterator[None]:
+    """Its switch also turns the hub's bars off, and a download should still show."""
+    hub: Any = import_module("huggingface_hub.utils")
+
+    if not logging.is_progress_bar_enabled() or hub.are_progress_bars_disabled():
+        yield  # the user has set them
+        return
+    logging.disable_progress_bar()
+    hub.enable_progress_bars()
+    try:
+        yield
+    finally:
+        logging.enable_progress_bar()
 
 
 def _for_weights(net: Any, weights: Checkpoint, size: Size | None) -> Any:
