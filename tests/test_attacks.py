@@ -176,7 +176,13 @@ def straight_from(name, norm, problem, eps):
     return attack.craft(oracle, rows).view_as(problem.x)
 
 
-EVERY_PAIRING = [(name, norm) for name, family in BY_NAME.items() for norm in family.norms]
+# The label search needs a cap, and test_queries.py holds it to the same rules.
+EVERY_PAIRING = [
+    (name, norm)
+    for name, family in BY_NAME.items()
+    for norm in family.norms
+    if name != "label-search"
+]
 
 
 @pytest.mark.parametrize(("name", "norm"), EVERY_PAIRING)

@@ -202,6 +202,15 @@ def under_no_grad(x, net):
         return net(x)
 
 
+@pytest.fixture(scope="module")
+def open_pair(net, data):
+    """A second member, and the result where neither hides anything."""
+    torch.manual_seed(0)
+    other = reader().eval()
+    twin = Composed(lambda x, a, b: a(x) + 0.1 * b(x), net, other)
+    return other, brittle.evaluate(twin, data, eps=15 / 255)
+
+
 @pytest.mark.parametrize(
     "hidden",
     [
@@ -210,13 +219,10 @@ def under_no_grad(x, net):
         lambda x, net: net((x * 255).round().byte() / 255),
     ],
 )
-def test_a_member_that_hides_its_gradient_is_found(net, data, hidden):
-    other = reader().eval()
-    twin, model = (
-        Composed(lambda x, a, b, run=run: run(x, a) + 0.1 * b(x), net, other)
-        for run in (lambda x, net: net(x), hidden)
-    )
-    expected, result = (brittle.evaluate(m, data, eps=15 / 255) for m in (twin, model))
+def test_a_member_that_hides_its_gradient_is_found(net, data, open_pair, hidden):
+    other, expected = open_pair
+    model = Composed(lambda x, a, b: hidden(x, a) + 0.1 * b(x), net, other)
+    result = brittle.evaluate(model, data, eps=15 / 255)
     assert left(result) <= left(expected) + 1 and not expected.findings
     assert "a branch that hides it" in result.run.audit.means[0]
 

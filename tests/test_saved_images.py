@@ -220,7 +220,7 @@ def test_a_placed_patch_covers_its_stated_area():
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_a_large_photograph_is_attacked_in_blocks_and_judged_whole(colours, tmp_path, norm):
-    colour_picture(0, 1, (1201, 903)).save(photo := tmp_path / "large.png")
+    colour_picture(0, 1, (801, 603)).save(photo := tmp_path / "large.png")
     result = brittle.attack_photos(colours.model, photo, norm=norm, out=tmp_path / "out")
     model, (record,) = brittle.load_model(colours.model), result.run.images
     attacked = Image.open(tmp_path / "out/large.png")
@@ -229,4 +229,4 @@ def test_a_large_photograph_is_attacked_in_blocks_and_judged_whole(colours, tmp_
     assert reached == pytest.approx(record.file.distance, rel=1e-4)
     # Each pixel of the model's input stands for this many of the photograph's.
     small = brittle.evaluate(model, photo, norm=norm).distances.item()
-    assert reached < 1.3 * small * (903 / 16 if norm == "l2" else 1)
+    assert reached < 1.3 * small * (603 / 16 if norm == "l2" else 1)

@@ -198,7 +198,7 @@ def _budget_to_train_at(check: Check) -> float:
     """A thumbnail has its usual budget. Photographs are few, and start with the least."""
     attacks = [line for line in check.lines.values() if line.row.name in _ATTACKERS]
     if not is_photo_sized(check.clean.model.input_shape):
-        return max(line.eps for line in attacks)
+        return max(line.eps for line in attacks if line.row.name != "upload")
     low, high = check.clean.settings.bounds
     fooled = (x.eps for x in attacks if x.row.name == "weights" and x.rating in _WEAK)
     return min(fooled, default=(high - low) / 255)
