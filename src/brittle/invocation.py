@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from brittle.names import printable
+from brittle.names import flag_of, printable
 from brittle.paths import shareable
 
 # The command sets this, so that a run records the line that was typed.
@@ -47,7 +47,7 @@ def _subject(config: Any) -> list[str]:
     data = getattr(config, "data", getattr(config, "photos", None))
     words = [config.model, *(data if isinstance(data, list) else [data])]
     for name in _ABOUT_THE_SUBJECT:
-        value, flag = getattr(config, name, None), "--" + name.replace("_", "-")
+        value, flag = getattr(config, name, None), flag_of(name)
         if isinstance(value, list | tuple):
             value = ("x" if name in ("size", "resize") else ",").join(map(str, value))
         if value is not None and value is not False:

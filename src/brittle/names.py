@@ -39,3 +39,8 @@ def spreadsheet_text(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """As in "1 image" and "1,200 images"."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def flag_of(option: str) -> str:
+    """As in "--batch-size" for the keyword `batch_size`."""
+    return "--" + option.replace("_", "-")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from brittle.config import Flag
+from brittle.names import flag_of
 
 Command = Callable[..., None]
 
@@ -32,7 +33,7 @@ def with_flags_of(config: Any) -> Callable[[Command], Command]:
 
 def _parameter(name: str, flag: Flag) -> inspect.Parameter:
     # Named outright, a switch gets no --no- twin.
-    spelling = [] if flag.is_argument else ["--" + name.replace("_", "-")]
+    spelling = [] if flag.is_argument else [flag_of(name)]
     info = (Argument if flag.is_argument else Option)(
         *spelling, help=flag.help, metavar=flag.metavar
     )

@@ -110,8 +110,9 @@ def open_part(parts: Parts, purpose: Purpose) -> Samples:
 def is_beside_training(data: object) -> bool:
     """Whether DATA is a held-out folder that has a training folder beside it."""
     path = data[0] if isinstance(data, list) and len(data) == 1 else data
-    is_folder = isinstance(path, str | Path) and Path(path).is_dir()
-    return is_folder and bool(_training_beside(Path(str(path))))
+    if not isinstance(path, str | Path):
+        return False
+    return Path(path).is_dir() and bool(_training_beside(Path(path)))
 
 
 def _training_beside(folder: Path) -> list[Path]:

@@ -4,6 +4,7 @@ import shlex
 from pathlib import PurePath
 from typing import NamedTuple
 
+from brittle.names import flag_of
 from brittle.runs.check.card import Check
 from brittle.runs.schema import Run
 
@@ -35,7 +36,7 @@ def training_command(check: Check, subject: list[str], out: str, **options: obje
         arguments = ["data", "model" if card.is_trainable else "torch_model", *kept]
         return in_python("train", arguments, **options, out=out)
     model, data, *flags = subject or ["MODEL", "DATA"]
-    for flag in map(_flag, _NOT_FOR_TRAINING):
+    for flag in map(flag_of, _NOT_FOR_TRAINING):
         if flag in flags:
             del flags[(place := flags.index(flag)) : place + 2]
     data = str(PurePath(data).parent) if card.is_beside_training else data
@@ -47,7 +48,7 @@ def training_command(check: Check, subject: list[str], out: str, **options: obje
 
 def typed(verb: str, words: list[str], /, **options: object) -> str:
     for name, value in options.items():
-        words = [*words, _flag(name), *([] if value is True else [str(value)])]
+        words = [*words, flag_of(name), *([] if value is True else [str(value)])]
     # Quotes would keep a shell from finding the home folder.
     quoted = (f"~/{shlex.quote(w[2:])}" if w.startswith("~/") else shlex.quote(w) for w in words)
     return f"brittle {verb} {' '.join(quoted)}"
@@ -56,7 +57,3 @@ def typed(verb: str, words: list[str], /, **options: object) -> str:
 def in_python(verb: str, arguments: list[str], /, **options: object) -> str:
     keywords = (f"{name}={value!r}".replace("'", '"') for name, value in options.items())
     return f"brittle.{verb}({', '.join([*arguments, *keywords])})"
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

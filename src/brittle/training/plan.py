@@ -6,6 +6,7 @@ from typing import Literal
 
 from brittle.config import TrainConfig
 from brittle.errors import BrittleError
+from brittle.names import flag_of
 from brittle.runs.wording import is_photo_sized
 from brittle.training.everyday import Everyday
 from brittle.training.hardening import Hardening
@@ -88,5 +89,5 @@ class Plan:
 
     def _overrides(self) -> dict[str, float]:
         names = ("epochs", "batch_size", "learning_rate")
-        given = {"--" + name.replace("_", "-"): getattr(self.config, name) for name in names}
+        given = {flag_of(name): getattr(self.config, name) for name in names}
         return {flag: value for flag, value in given.items() if value is not None}

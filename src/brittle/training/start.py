@@ -25,6 +25,7 @@ from brittle.models.outputs import Reading
 from brittle.models.preflight import Examined, agree
 from brittle.models.torch.heads import linear_head
 from brittle.models.torch.model import Model
+from brittle.names import flag_of
 from brittle.runs.training import Course
 from brittle.training.plan import Plan
 from brittle.training.split import Split
@@ -55,7 +56,7 @@ def open_start(plan: Plan, split: Split, device: torch.device) -> Start:
     options.pop("size", None)
     if config.model is None or (isinstance(spec, str) and spec in FROM_SCRATCH):
         if options:
-            flags = listing("--" + name.replace("_", "-") for name in options)
+            flags = listing(flag_of(name) for name in options)
             raise BrittleError(f"{flags}: that is for a trained model. Name yours with --model.")
         return _new(plan, str(spec), split)
     is_bare_timm = isinstance(spec, str) and spec.startswith("timm:") and not options
