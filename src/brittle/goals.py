@@ -34,6 +34,10 @@ class Goal(Rowwise):
     def untargeted(self) -> Goal:
         return Goal(self.label, reject=self.reject)
 
+    def bare(self) -> Goal:
+        """Without what only steers a search."""
+        return Goal(self.label, self.target, reject=self.reject)
+
     def towards(self, rival: Tensor) -> Goal:
         return replace(self, rival=rival)
 
@@ -65,14 +69,15 @@ class Goal(Rowwise):
 
     def lead(self, logits: Tensor) -> Tensor:
         """How far past success the logits are: negative while the goal is not met."""
-        return self.sign * (self.own(logits) - self.others(logits).amax(1))
+        own, other = self.own(logits), self.others(logits).amax(1)
+        return other - own if self.target is None else own - other
 
 
 Loss = Callable[[Tensor, Goal], Tensor]
 
 
 def _pick(logits: Tensor, classes: Tensor) -> Tensor:
-    return logits.gather(1, classes[:, None])[:, 0]
+    return logits.gather(1, classes[:, None]).squeeze(1)
 
 
 def margin(logits: Tensor, goal: Goal) -> Tensor:

@@ -1,8 +1,10 @@
 """State whose every tensor has the row as its first axis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 
@@ -16,6 +18,19 @@ class Rowwise:
         values = ((field.name, getattr(self, field.name)) for field in fields(self))
         chosen = {k: v[index] for k, v in values if isinstance(v, Tensor | Rowwise)}
         return replace(self, **chosen)
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """These rows, and then those of `others`."""
+        if not others:
+            return self
+        changes: dict[str, Any] = {}
+        for field in fields(self):
+            first, *rest = (getattr(part, field.name) for part in (self, *others))
+            if isinstance(first, Tensor):
+                changes[field.name] = torch.cat([first, *rest])
+            elif isinstance(first, Rowwise):
+                changes[field.name] = first.joined(rest)
+        return replace(self, **changes)
 
     def __setitem__(self, index: Tensor, rows: Self) -> None:
         for field in fields(self):

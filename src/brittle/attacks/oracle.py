@@ -8,14 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from brittle.attacks.backlog import MOST_STEPS, Backlog, Points
+from brittle.attacks.best import Best
 from brittle.goals import Goal, Loss, log_odds
 from brittle.models.guide import Guide
 from brittle.randomness import image_keys
 from brittle.rows import Rowwise
 from brittle.threats import Ball, Threat
 
-# Off the CPU, finding out which rows are finished stalls the device, so it is done seldom.
-_STEPS_PER_SYNC = 8
 # Bfloat16 keeps a pixel to about one 8-bit level, so it cannot see a change that is hardly larger.
 _LEAST_COARSE_CHANGE = 1.5 / 255
 
@@ -74,27 +74,18 @@ class Tried(NamedTuple):
     success: Tensor
 
 
-class Best:
-    """Each image's closest successful example so far."""
+@dataclass
+class _Sighting(Points):
+    origin: Tensor
+    goal: Goal
+    logits: Tensor
 
-    def __init__(self, unchanged: Tensor) -> None:
-        # The extra last place takes the losers' writes, so no step has to look at the result.
-        self._x = torch.cat([unchanged, unchanged[:1]])
-        self.x = self._x[:-1]
-        self.distance = torch.full_like(unchanged[:, 0], torch.inf)
 
-    def offer(self, image: Tensor, x: Tensor, size: Tensor) -> Tensor:
-        """Keep each `x` that is the closest yet, and say which. A failure's size is infinite."""
-        closer = size < self.distance[image]
-        self.distance.scatter_reduce_(0, image, size, "amin")
-        # Of several rows that tie for one image, the first wins. MPS reduces only floats so.
-        slots = torch.arange(len(x), dtype=torch.float32, device=x.device)
-        claims = slots.where(closer & (size == self.distance[image]), torch.inf)
-        first = slots.new_empty(len(self.distance))
-        first.scatter_reduce_(0, image, claims, "amin", include_self=False)
-        wins = first[image] == slots
-        self._x.index_copy_(0, torch.where(wins, image, len(self.x)), x)
-        return wins
+class _Books(NamedTuple):
+    best: Best
+    errors: Best  # in a targeted run, landing on a third class is a miss but still an error
+    asked: Tensor
+    answered: Tensor  # with finite scores
 
 
 class Oracle[ThreatT: Threat]:
@@ -122,17 +113,32 @@ class Oracle[ThreatT: Threat]:
         self.guide, self.threat, self.images = guide, threat, images
         self.stops_early, self.cushion, self.coarse = stops_early, cushion, coarse
         unchanged = threat.unchanged(images.origin)
-        self.best = Best(unchanged)
-        # In a targeted run, landing on a third class is a miss but still an error.
-        self.errors = self.best if images.goal.target is None else Best(unchanged)
-        self.asked = torch.zeros_like(images.eps)
-        self.not_finite = torch.zeros_like(images.eps)
+        best = Best(unchanged)
+        errors = best if images.goal.target is None else Best(unchanged)
+        self._books = _Books(best, errors, *images.eps.new_zeros(2, len(images)))
+        self._sightings = Backlog[_Sighting]()
         # Each image's largest gradient entry, or -1 while none has been asked for.
         self.steepest = torch.full_like(images.eps, -1)
         # Images that scores alone broke after gradients had failed.
         self.fell_to_scores = torch.zeros_like(images.eps, dtype=torch.bool)
         self._clean = clean
         self._steps = 0
+
+    @property
+    def best(self) -> Best:
+        return self._up_to_date().best
+
+    @property
+    def errors(self) -> Best:
+        return self._up_to_date().errors
+
+    @property
+    def asked(self) -> Tensor:
+        return self._up_to_date().asked
+
+    @property
+    def not_finite(self) -> Tensor:
+        return self.asked - self._books.answered
 
     @cached_property
     def clean_logits(self) -> Tensor:
@@ -181,18 +187,19 @@ class Oracle[ThreatT: Threat]:
 
     def needed_lead(self, logits: Tensor) -> Tensor:
         """Twice what the verifier asks for, since attacks may be running on a tuned copy."""
-        return 2 * self.guide.margin(logits) + self.guide.jitter + self.cushion
+        return self.guide.margin(logits, times=2, plus=self.guide.jitter + self.cushion)
 
     def broken(self, rows: Rows) -> Tensor:
         distance = self.best.distance[rows.image]
-        return distance.isfinite() & (distance <= self.threat.allowance(rows.eps))
+        return (distance < torch.inf) & (distance <= self.threat.allowance(rows.eps))
 
     def forget(self, images: Tensor) -> None:
         self.best.distance[images] = self.errors.distance[images] = torch.inf
 
     def drop_broken[S: Search](self, state: S) -> S:
         self._steps += 1
-        if not self.stops_early or (not state.x.is_cpu and self._steps % _STEPS_PER_SYNC):
+        # Off the CPU, finding out which rows are finished stalls the device, so it is done seldom.
+        if not self.stops_early or (not state.x.is_cpu and self._steps % MOST_STEPS):
             return state
         broken = self.broken(state.rows)
         return state[~broken] if broken.any() else state
@@ -221,22 +228,30 @@ class Oracle[ThreatT: Threat]:
         return logits, gradient
 
     def _observe(self, rows: Rows, x: Tensor, logits: Tensor, loss: Loss) -> Tensor:
-        needed = self.needed_lead(logits)
-        finite = needed.isfinite()
-        if self.stops_early:
-            self._offer(self.best, rows, x, rows.goal.lead(logits) > needed)
-        if self.stops_early and self.errors is not self.best:
-            self._offer(self.errors, rows, x, rows.goal.untargeted().lead(logits) > needed)
-        self.asked.index_add_(0, rows.image, torch.ones_like(rows.eps))
-        self.not_finite.index_add_(0, rows.image, (~finite).to(x.dtype))
-        return torch.where(finite, loss(logits, rows.goal), -torch.inf).to(x.dtype)
+        if self._sightings.add(_Sighting(rows.image, x, rows.origin, rows.goal.bare(), logits)):
+            self._up_to_date()
+        return loss(logits, rows.goal).nan_to_num(-torch.inf, -torch.inf, -torch.inf).to(x.dtype)
 
-    def _offer(self, best: Best, rows: Rows, x: Tensor, success: Tensor) -> None:
-        if x.is_cpu:  # where a look at the result costs nothing
+    def _up_to_date(self) -> _Books:
+        best, errors, asked, answered = books = self._books
+        if (seen := self._sightings.take()) is None:
+            return books
+        needed = self.needed_lead(seen.logits)
+        if self.stops_early:
+            self._offer(best, seen, seen.goal.lead(seen.logits) > needed)
+        if self.stops_early and errors is not best:
+            self._offer(errors, seen, seen.goal.untargeted().lead(seen.logits) > needed)
+        asked.index_add_(0, seen.image, asked.new_ones(len(needed)))
+        answered.index_add_(0, seen.image, (needed < torch.inf).to(answered.dtype))
+        return books
+
+    def _offer(self, best: Best, seen: _Sighting, success: Tensor) -> None:
+        if seen.x.is_cpu:  # where a look at the result costs nothing
             if not success.any():
                 return
-            rows, x, success = rows[success], x[success], success[success]
-        best.offer(rows.image, x, self.threat.measure(rows.origin, x).where(success, torch.inf))
+            seen, success = seen[success], success[success]
+        size = self.threat.measure(seen.origin, seen.x)
+        best.offer(seen.image, seen.x, size.where(success, torch.inf))
 
     def _usable(self, rows: Rows, gradient: Tensor) -> Tensor:
         gradient = gradient.nan_to_num(0.0, 0.0, 0.0)

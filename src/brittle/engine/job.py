@@ -17,7 +17,7 @@ from brittle.config import Config
 from brittle.data.labels import Classes
 from brittle.data.preprocessing import Preprocessing
 from brittle.data.samples import Samples
-from brittle.devices import placed, room_beside
+from brittle.devices import placed
 from brittle.engine.inputs import Given
 from brittle.engine.memory import Memory
 from brittle.engine.verifier import DRAWS
@@ -166,15 +166,11 @@ class Job(Examined):
         """The most images that are attacked together."""
         batch = self.model_batch
         if not self.sample.is_cpu and self.config.batch_size is None:
-            fitting = self._room // (_COPIES_HELD * self.sample[0].nbytes)
+            fitting = self.room // (_COPIES_HELD * self.sample[0].nbytes)
             batch = max(batch, min(_BATCHES_POOLED * batch, _MOST_POOLED, fitting))
         elif self.budgets is not None:  # otherwise none drops out early, and each is much to lose
             batch = max(batch, min(_BATCHES_AT_ONCE * batch, _MOST_AT_ONCE))
         return self.threat.images_at_once or batch
-
-    @cached_property
-    def _room(self) -> int:
-        return room_beside(self.sample)
 
     def images(self, positions: Sequence[int]) -> Samples:
         return self.samples.take([position % len(self.samples) for position in positions])

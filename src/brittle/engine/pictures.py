@@ -8,7 +8,7 @@ from torch import Tensor
 
 from brittle.attacks import Attack, MinimalAttack, Noise
 from brittle.attacks.auto.audit import Means
-from brittle.attacks.oracle import Best
+from brittle.attacks.best import Best
 from brittle.engine.audit import sweep_by
 from brittle.engine.job import Clean, Job
 from brittle.engine.sweep import Sweep

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from brittle import plugins
 from brittle.attacks import Attack, MinimalAttack, Noise
-from brittle.attacks.oracle import Best, Oracle, Rows, Tried
+from brittle.attacks.best import Best
+from brittle.attacks.oracle import Oracle, Rows, Tried
 from brittle.engine.faults import Faults
 from brittle.engine.job import Clean, Job
 from brittle.engine.verifier import Judgement, verify
@@ -29,6 +30,7 @@ class Verified(Best):
         self.confidence = torch.zeros_like(self.distance)
 
     def add(self, image: Tensor, x: Tensor, judged: Judgement, counts: Tensor) -> None:
+        """At most one row for each image."""
         wins = self.offer(image, x, judged.distance.where(counts, torch.inf))
         self.predicted[image[wins]] = judged.predicted[wins]
         self.confidence[image[wins]] = judged.confidence[wins].to(x)

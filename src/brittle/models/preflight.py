@@ -33,9 +33,9 @@ from brittle.runs.schema import Finding
 
 _DRAWS_PER_GRADIENT = 8
 _HALVINGS = 10
-# Bytes of activations (about 9 photographs in a ResNet-18) and images. More are no faster.
-_ON_CPU = 200 * 2**20, 512
-_MOST_ON_ACCELERATOR = 4096
+# Bytes of activations: about 9 photographs in a ResNet-18. More are no faster.
+_ROOM_ON_CPU = 200 * 2**20
+_MOST_ON_CPU, _MOST_ON_ACCELERATOR = 512, 4096
 
 _MULTI_LABEL = Finding(
     code="multi-label",
@@ -87,10 +87,12 @@ class Trial:
         return Scorer(answer, tuple(self.sample.shape[1:]), self.sample.device, batches, self.meter)
 
     def fitting_batch(self, graph_bytes: float = 0) -> int:
-        sample = self.sample
-        room, most = _ON_CPU if sample.is_cpu else (room_beside(sample), _MOST_ON_ACCELERATOR)
-        per_image = max(graph_bytes, 16 * sample[0].nbytes)  # a model may have no graph
-        return self.batch_size or max(1, min(most, int(room / per_image)))
+        most = _MOST_ON_CPU if self.sample.is_cpu else _MOST_ON_ACCELERATOR
+        per_image = max(graph_bytes, 16 * self.sample[0].nbytes)  # a model may have no graph
+        return self.batch_size or max(1, min(most, int(self.room() / per_image)))
+
+    def room(self) -> int:
+        return _ROOM_ON_CPU if self.sample.is_cpu else room_beside(self.sample)
 
 
 class Inside(NamedTuple):
@@ -111,6 +113,7 @@ class Examined:
     look_inside: Callable[[], Inside] = Inside  # costs passes, so only on demand
     sample: Tensor
     logits: Tensor  # of the sample
+    room: int  # the bytes that an attack may take; read once, so that batches stay as planned
     findings: list[Finding]
     notes: list[str]
     gives_labels: bool = False  # and no scores
@@ -190,6 +193,7 @@ def learn_habits(look: Look, trial: Trial, bounds: Bounds) -> Examined:
         own_guide=guide,
         sample=x,
         logits=logits,
+        room=trial.room(),
         findings=findings,
         notes=notes,
         gives_labels=gives_labels,

@@ -111,10 +111,11 @@ class Scorer:
         with torch.no_grad():
             return self.averaged(len(x), lambda part: [self.draw(x[part])])[0]
 
-    def margin(self, logits: Tensor) -> Tensor:
+    def margin(self, logits: Tensor, times: float = 1.0, plus: float = 0.0) -> Tensor:
         """For each row, a lead that rounding differences between batch sizes cannot undo."""
         top = logits.topk(2).values  # only these compete; a NaN sorts first
-        return 2e-5 * self.scale + 2 * self.rounding * top.abs().amax(1).clamp_min(self.scale)
+        size: Tensor = torch.linalg.vector_norm(top, torch.inf, 1).clamp_min(self.scale)
+        return size * (times * 2 * self.rounding) + (times * 2e-5 * self.scale + plus)
 
     def behind(self, step: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Self:
         """For inputs of `shape`, which `step` turns into the model's own."""

@@ -64,6 +64,7 @@ class Climb(Moving):
     radius: Tensor
     haze: Tensor  # the row's blur at full strength
     deficit: Tensor  # how far behind the margin is on the clean image
+    needed: Tensor  # the gain that would be a success
     estimate: Tensor
     summit: Tensor
     pace: Tensor
@@ -100,6 +101,8 @@ def climb(
         radius=radius,
         haze=haze,
         deficit=deficit,
+        # A random model's best draw flatters a point, and it needs a clear lead to count.
+        needed=deficit + 2 * oracle.guide.jitter,
         estimate=unknown,
         summit=x,
         pace=pace,
@@ -136,10 +139,15 @@ def _step(
     else:
         answer = oracle.ask(state.rows, x, rounded_margin, haze)
     if not schedule.stretch * schedule.fade(step):
+        before = state.estimate
         _note(oracle, state, answer.value, moving)
         if moving:
             state.radius = next_radius(oracle, state.rows, x, radius, answer)
-    reach = state.radius * (1 + schedule.stretch * schedule.fade(step + 1))
+        elif schedule.follows:
+            is_progress = before - state.estimate > _NOTICEABLE * (state.estimate - radius).abs()
+            state.idle = (state.idle + 1).masked_fill_(is_progress, 0)
+    stretch = schedule.stretch * schedule.fade(step + 1)
+    reach = state.radius * (1 + stretch) if stretch else state.radius
     momentum = max(schedule.momentum, threat.momentum)
     state.velocity = unit_length(answer.gradient).add_(state.velocity, alpha=momentum)
     if not schedule.follows:
@@ -166,19 +174,11 @@ def _step(
 def _note(oracle: Oracle[Ball], state: Climb, value: Tensor, moving: bool) -> None:
     """Keep the point whose gain, carried on in a straight line, would succeed soonest."""
     gain = value + state.deficit
-    # A random model's best draw flatters a point, and it needs a clear lead to count.
-    needed = state.deficit + 2 * oracle.guide.jitter
     size = oracle.threat.size(state.x - state.rows.origin) if moving else state.radius
-    estimate = torch.where((gain > 0) & (size > 0), size * needed / gain, torch.inf)
-    better, is_progress = estimate < state.estimate, is_noticeable(state.estimate, estimate, size)
-    state.idle = torch.where(is_progress, 0, state.idle + 1)
+    estimate = size * state.needed / gain
+    better = (estimate < state.estimate) & (gain.minimum(size) > 0)
     state.estimate = torch.where(better, estimate, state.estimate)
     state.summit = torch.where(better[:, None], state.x, state.summit)
-
-
-def is_noticeable(before: Tensor, after: Tensor, radius: Tensor) -> Tensor:
-    """Whether an estimate has fallen by a share of its gap that is worth going on for."""
-    return before - after > _NOTICEABLE * (after - radius).abs()
 
 
 def next_radius(
@@ -190,5 +190,5 @@ def next_radius(
     change = (short / threat.price(rows.origin, x, answer.gradient)).nan_to_num(0.0).to(x.dtype)
     growing = radius + change.clamp(0.1 * radius, radius)
     closing = (radius + change.clamp_min(-0.15 * radius)).minimum(threat.just_under(best))
-    moved = torch.where(best.isinf(), growing, closing)
+    moved = torch.where(best == torch.inf, growing, closing)
     return threat.usable(moved, x.shape[1])

@@ -25,6 +25,7 @@ _PATIENCE, _REAL_CUT = 3, 0.005
 # A fresh start that ends within this share of a lane's gap from its best has only met that again.
 _ECHO = 0.03
 _LANES_WHILE_UNBROKEN = 3
+_DRAWN = ("random", "blocks", "shaken")
 _SHAKEN_SHARE, _BLOCKS_ACROSS = 0.3, 4
 
 
@@ -115,7 +116,7 @@ class Race:
         return self.oracle.threat.order < 2
 
     def _found(self) -> Tensor:
-        return self.oracle.best.distance[self.rows.image].isfinite()
+        return self.oracle.best.distance[self.rows.image] < torch.inf
 
     def _alive(self) -> Tensor:
         can_shrink = (self.oracle.threat.just_under(self.radius()) > 0) | ~self._found()
@@ -159,7 +160,8 @@ class Race:
     def _climb(self, image: Tensor, lane: Tensor, copy: Tensor, round_: Round, salt: str) -> None:
         threat, schedule = self.oracle.threat, round_.schedule
         rows, radius, haze = self.rows[image], self.radius()[image], self.terrain.haze[image]
-        rows = replace(rows, key=fork(rows.key, salt, lane, copy))
+        if round_.start in _DRAWN or schedule.noise:
+            rows = replace(rows, key=fork(rows.key, salt, lane, copy))
         if self.rival is not None and not round_.changes_lanes:
             rows = replace(rows, goal=rows.goal.towards(self.rival[image, lane]))
         if self.moving:

@@ -15,7 +15,7 @@ class Linf(Ball):
         return delta.abs().amax(1)
 
     def price(self, origin: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
-        return self.movable(x, gradient).abs_().sum(1)
+        return self.wall(x, gradient).sub_(x).sign_().mul_(gradient).sum(1)
 
     def stride(self, x: Tensor, gradient: Tensor, length: Tensor) -> Tensor:
         return torch.addcmul(x, gradient.sign(), length[:, None])
