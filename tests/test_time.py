@@ -117,7 +117,7 @@ def test_ample_time_changes_nothing_even_for_a_random_model(problem):
 
 
 def test_a_slow_model_gets_batches_by_its_passes(problem, clock, tmp_path, monkeypatch):
-    monkeypatch.setattr("brittle.models.preflight._ON_CPU", (2**28, 4))
+    monkeypatch.setattr("brittle.models.preflight._MOST_ON_CPU", 4)
     monkeypatch.setattr(brittle.Result, "report", lambda _: None)
     options = {"eps": 0.001, "attack": "pgd:steps=20", "limit": 24}
     evaluate(problem, out=tmp_path, time=500, **options)

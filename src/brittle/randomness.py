@@ -37,10 +37,14 @@ def image_keys(pixels: Tensor, seed: int) -> Tensor:
     return fork(((bits ^ (bits >> 15)) * weights).sum(1, dtype=torch.int32), seed)
 
 
+def as_salt(name: int | str) -> int:
+    return zlib.crc32(str(name).encode()) >> 1
+
+
 def fork(keys: Tensor, *salts: int | str | Tensor) -> Tensor:
     """Keys for an independent stream, named by `salts`; a tensor gives one salt per row."""
     for salt in salts:
-        word = salt.int() if isinstance(salt, Tensor) else zlib.crc32(str(salt).encode()) >> 1
+        word = salt.int() if isinstance(salt, Tensor) else as_salt(salt)
         keys = _mix(keys * _GOLDEN + word)
     return keys
 

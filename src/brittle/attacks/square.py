@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
@@ -11,17 +11,19 @@ from torch import Tensor
 from brittle.attacks.base import Attack
 from brittle.attacks.oracle import Oracle, Rows, Search
 from brittle.goals import margin
-from brittle.randomness import fork, signs, uniform
+from brittle.randomness import as_salt, fork, signs, uniform
 from brittle.threats import Ball
 from brittle.threats.norms.ball import unit_length
 
 # The share of the image that a window covers halves after each of these steps.
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+_STEPS_PER_THROW = 64  # throwing one step's dice takes longer than a pass through a small model
 
 
 @dataclass
 class Walk(Search):
     value: Tensor
+    dice: Tensor | None = None  # [rows, steps, dice], for the next few steps
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,15 @@ class Square(Attack):
     def walk(self, oracle: Oracle[Ball], state: Walk, steps: range) -> Walk:
         shape = oracle.threat.image_shape
         propose = _repaint if oracle.threat.name == "linf" else _move_mass
-        for step in steps:
+        for number, step in enumerate(steps):
             state = oracle.drop_broken(state)
             if not len(state.rows):
                 break
+            if state.dice is None or not number % _STEPS_PER_THROW:
+                state.dice = _dice(state.rows, steps[number:][:_STEPS_PER_THROW], 5 + shape[0])
             share = self.first_share / 2 ** bisect_left(_HALVINGS, step)
             side = max(1, round(math.sqrt(share * shape[1] * shape[2])))
-            dice = uniform(fork(state.rows.key, f"square {step}"), 5 + shape[0])
-            x = propose(oracle.threat, state, shape, side, dice)
+            x = propose(oracle.threat, state, shape, side, state.dice[:, number % _STEPS_PER_THROW])
             value = oracle.score(state.rows, x, margin)
             # Ties are accepted, so the walk drifts across flat regions instead of halting.
             state.x = torch.where((value >= state.value)[:, None], x, state.x)
@@ -64,14 +67,24 @@ class Square(Attack):
         return state
 
 
+def _dice(rows: Rows, steps: range, count: int) -> Tensor:
+    salts = rows.key.new_tensor([as_salt(f"square {step}") for step in steps])
+    return uniform(fork(rows.key[:, None], salts).flatten(), count).view(len(rows), -1, count)
+
+
 def _window(shape: tuple[int, ...], side: int, dice: Tensor) -> Tensor:
     """Flat indices [rows, channels × side²] of a square placed by two dice per row."""
-    channels, height, width = shape
-    corner = (dice[:, 0] * (height - side + 1)).long() * width
-    corner += (dice[:, 1] * (width - side + 1)).long()
-    line = torch.arange(side, device=dice.device)
-    planes = torch.arange(channels, device=dice.device)[:, None, None] * (height * width)
-    return corner[:, None] + (planes + line[:, None] * width + line).flatten()
+    _, height, width = shape
+    top, left = (
+        (dice[:, :1] * (height - side + 1)).long(),
+        (dice[:, 1:2] * (width - side + 1)).long(),
+    )
+    return left.add_(top, alpha=width) + _window_in_the_corner(shape, side, dice.device)
+
+
+@lru_cache(1)
+def _window_in_the_corner(shape: tuple[int, ...], side: int, device: torch.device) -> Tensor:
+    return torch.arange(math.prod(shape), device=device).view(shape)[:, :side, :side].flatten()
 
 
 def _stripes(rows: Rows, shape: tuple[int, ...]) -> Tensor:
