@@ -6,6 +6,7 @@ The library's time leaves out imports and writes no report. The command's is fro
 import argparse
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from scaling import measure
@@ -34,13 +35,15 @@ def features(model, eps, folder):
     }
 
 
-def export(model, data, path):
+def prepare(model, data, path):
+    """Export the model, and get the imports done."""
     import torch
     from common import load
 
     net, x, _ = load(argparse.Namespace(model=model, data=data, limit=2, first=None))
     any_batch = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}}
     torch.onnx.export(net, x, path, dynamo=False, **any_batch)
+    brittle.evaluate(model, data, limit=2)
 
 
 def flags(keywords):
@@ -70,17 +73,18 @@ def main():
     options = parser.parse_args()
     print("| Feature | Images | Library | In the model | Command | Peak memory |")
     print("|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
+    # This process stays small, since a command would inherit its peak memory.
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as python:
         folder = Path(scratch)
-        export(options.model, options.data, folder / "model.onnx")
-        brittle.evaluate(options.model, options.data, eps=options.eps, limit=2)  # the imports
+        python.submit(prepare, options.model, options.data, folder / "model.onnx").result()
         every = features(options.model, options.eps, folder)
         for number, (name, (verb, model, keywords)) in enumerate(every.items()):
             if not any(word in name for word in options.only):
                 continue
             for count in (options.count, 10 * options.count):
                 given, out = keywords | {"limit": count}, folder / f"{number}-{count}"
-                library, inside = in_library(verb, model, options.data, given, out / "library")
+                call = python.submit(in_library, verb, model, options.data, given, out / "library")
+                library, inside = call.result()
                 words = [verb, model, options.data, *flags(given), "--out", out / "command"]
                 command, peak = measure("-m", "brittle", *words)
                 print(

@@ -13,7 +13,10 @@ from torch.utils.checkpoint import checkpoint
 import brittle
 from brittle.models.preflight import Trial
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning"),
+    pytest.mark.usefixtures("short_square"),
+]
 
 EPS = 0.06
 

@@ -9,6 +9,8 @@ from helpers import Unchecked, Wrapped, bend, codes, linear_problem
 import brittle
 from brittle import BrittleError
 
+pytestmark = pytest.mark.usefixtures("short_square")
+
 
 def bent(z):
     return bend(z, band=0.5)

@@ -6,9 +6,11 @@ import pytest
 import torch
 from helpers import Wrapped, bend, codes, size
 from PIL import Image
+from skimage.data import chelsea
 from torchvision.transforms.v2 import functional as T
 
 import brittle
+from brittle.threats.smooth_jpeg import smooth_jpeg
 from brittle.threats.upload import Upload
 
 
@@ -37,6 +39,14 @@ def test_examples_are_files_within_the_budget_that_survive(digits, norm, eps):
     )
     unaware = brittle.evaluate(digits.model, digits.data, **options)
     assert stands(aimed).sum() < (30 if norm == "l1" else stands(unaware).sum() - 1)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("quality", [20, 75])
+def test_the_smooth_codec_makes_the_errors_of_the_real_one(channels, quality):
+    image = T.to_image(chelsea())[None, :channels, 100:150, 200:270] / 255
+    smooth, real = smooth_jpeg(image, quality) - image, uploaded(image, quality) - image
+    assert torch.cosine_similarity(smooth.flatten(), real.flatten(), 0) > 0.85
 
 
 def test_it_beats_a_gradient_that_skips_the_codec(digits):
@@ -100,6 +110,7 @@ def test_steps_as_people_type_them():
             Upload.parse(text)
 
 
+@pytest.mark.usefixtures("short_square")
 def test_a_defence_that_misleads_gets_a_second_opinion_through_an_upload(digits):
     data, options = digits.data, {"eps": "30/255", "through": "png", "batch_size": 40}
     plain = brittle.evaluate(digits.model, data, eps="30/255")

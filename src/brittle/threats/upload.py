@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from kornia.enhance import jpeg_codec_differentiable
 from PIL.Image import Resampling
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from brittle.budgets import Bounds
 from brittle.data.preprocessing import Size
 from brittle.errors import BrittleError
 from brittle.threats.codecs import by_pillow, recoded, resized
+from brittle.threats.smooth_jpeg import smooth_jpeg
 
 _STEP = re.compile(r"(jpe?g|resize|png)(?:\s*[:=]?\s*([0-9]*\.?[0-9]+)\s*(%|px)?)?")
 _USUAL_QUALITY = 75
@@ -37,17 +37,10 @@ class _Jpeg:
         return f"jpeg:{self.quality}"
 
     def __call__(self, images: Tensor) -> Tensor:
-        """The real codec, with the slope of a smooth one.
-
-        That slope is steepest where a coefficient is about to be rounded the other way, which is
-        where a change is amplified and not erased.
-        """
         real = recoded(images, self.quality)
-        if not images.requires_grad:
-            return real
-        colour = images.float().expand(-1, 3, -1, -1)
-        smooth = jpeg_codec_differentiable(colour, colour.new_tensor([self.quality]))
-        return _sloped_like(smooth.mean(1, True) if images.shape[1] == 1 else smooth, real)
+        return (
+            _sloped_like(smooth_jpeg(images, self.quality), real) if images.requires_grad else real
+        )
 
 
 @dataclass(frozen=True)
