@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
-from kornia.filters import gaussian_blur2d
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -80,5 +79,7 @@ def _has_views(guide: Guide) -> bool:
 
 
 def _smoothed(images: Tensor) -> Tensor:
+    from kornia.filters import gaussian_blur2d  # slow to import
+
     sigma = _SMOOTHING * min(images.shape[2:])
     return gaussian_blur2d(images, 2 * round(2.5 * sigma) + 1, (sigma, sigma))

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 import numpy as np
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from skimage.metrics import structural_similarity
 
 from brittle.runs.store import EXACT_UP_TO, Pixels, as_picture
 
@@ -22,7 +22,7 @@ def difference(
 def visibility(original: Pixels, attacked: Pixels) -> tuple[float, float]:
     """PSNR in dB and SSIM, which is NaN for pictures too small for its window."""
     with np.errstate(divide="ignore"):
-        psnr = float(peak_signal_noise_ratio(original, attacked, data_range=1))
+        psnr = float(-10 * np.log10(np.square(original - attacked, dtype=float).mean()))
     if min(original.shape[:2]) < 7:
         return psnr, float("nan")
     middle = tuple(slice(max(0, side // 2 - 512), side // 2 + 512) for side in original.shape[:2])

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from scipy.fft import dct
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -63,7 +62,8 @@ def _codec(quality: int, device: torch.device) -> _Codec:
 
     Image.new("RGB", (8, 8)).save(file := io.BytesIO(), "JPEG", quality=quality)
     tables = Image.open(file).quantization  # type: ignore[attr-defined]
-    cosines = dct(np.eye(8), norm="ortho")
+    cosines = np.cos(np.outer(np.arange(8) + 0.5, np.arange(8)) * np.pi / 8)
+    cosines /= np.linalg.norm(cosines, axis=0)
     basis, to_ycc = np.kron(cosines, cosines), np.array(_TO_YCC)
     brightness, colour = (
         _Blocks(placed(basis / steps), placed((basis * steps).T))

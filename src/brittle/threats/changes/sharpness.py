@@ -1,7 +1,6 @@
 """Changes that take detail away."""
 
 import torch
-from kornia.filters import gaussian_blur2d
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -23,6 +22,8 @@ class Blur(Change):
         sigma = parameters[:, :1].clamp_min(0.01).expand(-1, 2)
 
         def blurred(rows: Tensor, radius: int) -> Tensor:
+            from kornia.filters import gaussian_blur2d  # slow to import
+
             return gaussian_blur2d(images[rows], 2 * radius + 1, sigma[rows])
 
         return in_groups(images, (_SIGMAS_KEPT * sigma[:, 0]).ceil(), blurred)
