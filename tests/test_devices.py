@@ -3,11 +3,13 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 import brittle
+from brittle import workers
 
 
 def test_the_main_paths_on_a_simulated_accelerator():
@@ -30,3 +32,15 @@ def test_a_seeded_run_repeats_under_cuda(digits):
         brittle.evaluate(digits.model, digits.data, eps=0.1, device="cuda") for _ in range(2)
     )
     assert torch.equal(first.adversarials(), again.adversarials())
+
+
+@pytest.mark.parametrize(("has_nccl", "backend"), [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
+def test_nccl_is_asked_for_only_where_torch_has_it(has_nccl, backend, monkeypatch):
+    group = Mock(
+        **{"is_initialized.return_value": False, "is_nccl_available.return_value": has_nccl}
+    )
+    monkeypatch.setattr(workers, "dist", group)
+    monkeypatch.setattr(workers, "place_in_torchrun", lambda: (0, 2))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    workers.Workers.join()
+    assert group.init_process_group.call_args.args == (backend,)

@@ -61,6 +61,13 @@ def as_hf_folder(net, processor, folder):
     return f"hf:{folder}"
 
 
+def test_transformers_prints_no_bar_of_its_own(tmp_path, capsys):
+    name = as_hf_folder(small_vit(), hf.ViTImageProcessor(size=SQUARE), tmp_path)
+    capsys.readouterr()
+    brittle.load_model(name)
+    assert capsys.readouterr() == ("", "") and hf.logging.is_progress_bar_enabled()
+
+
 def through_hf(net, processor, picture=CAT, **options):
     return net(**processor(picture, return_tensors="pt"), **options).logits
 
