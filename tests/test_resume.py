@@ -16,7 +16,7 @@ import brittle
 from brittle import BrittleError
 from brittle.attacks import PGD
 
-OPTIONS = {"eps": [0.05, 0.1], "attack": "pgd", "batch_size": 2}
+OPTIONS = {"eps": [0.05, 0.1], "attack": "pgd:steps=3", "batch_size": 2}
 
 
 class Fuse:

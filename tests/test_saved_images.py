@@ -221,7 +221,9 @@ def test_a_placed_patch_covers_its_stated_area():
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_a_large_photograph_is_attacked_in_blocks_and_judged_whole(colours, tmp_path, norm):
     colour_picture(0, 1, (801, 603)).save(photo := tmp_path / "large.png")
-    result = brittle.attack_photos(colours.model, photo, norm=norm, out=tmp_path / "out")
+    result = brittle.attack_photos(
+        colours.model, photo, norm=norm, effort="quick", out=tmp_path / "out"
+    )
     model, (record,) = brittle.load_model(colours.model), result.run.images
     attacked = Image.open(tmp_path / "out/large.png")
     assert model(model.preprocessing(attacked)[None] / 255).argmax() != record.label
