@@ -42,6 +42,28 @@ def test_distances_are_exact(norm, monkeypatch):
     assert not any(line.startswith("threats/") for line in SIM.syncs)
 
 
+class ThereAndBack(brittle.attacks.Attack):
+    """Passes its closest example on the way, and writes every step into one tensor."""
+
+    name = "there-and-back"
+
+    def craft(self, oracle, rows):
+        way, x = oracle.opening(rows).gradient.sign(), rows.origin.clone()
+        for share in [*range(10, 0, -1), 10, 0]:
+            x.copy_(oracle.threat.clip(rows.origin + way * rows.eps[:, None] * share / 10))
+            oracle.score(rows, x, brittle.attacks.margin)
+        return oracle.outcome(rows)
+
+
+def test_steps_whose_books_wait_give_the_examples_of_the_cpu(linear):
+    here, there = (
+        brittle.evaluate(linear.model, linear.data, eps=0.2, attack=ThereAndBack(), device=device)
+        for device in ("cpu", "sim")
+    )
+    assert here.distances.max() < 0.2 and len(here.distances.round(decimals=3).unique()) > 1
+    assert torch.equal(here.adversarials(), there.adversarials())
+
+
 def test_a_function_may_answer_in_float64(linear):
     def scores(images):
         return linear.model(torch.from_numpy(images)).detach().double().numpy()
