@@ -43,7 +43,7 @@ def test_distances_are_exact(norm, monkeypatch):
 
 
 class ThereAndBack(brittle.attacks.Attack):
-    """Passes its closest example on the way, and writes every step into one tensor."""
+    """Passes its closest example on the way, and writes into every tensor that it is given."""
 
     name = "there-and-back"
 
@@ -51,7 +51,8 @@ class ThereAndBack(brittle.attacks.Attack):
         way, x = oracle.opening(rows).gradient.sign(), rows.origin.clone()
         for share in [*range(10, 0, -1), 10, 0]:
             x.copy_(oracle.threat.clip(rows.origin + way * rows.eps[:, None] * share / 10))
-            oracle.score(rows, x, brittle.attacks.margin)
+            oracle.ask(rows, x, brittle.attacks.margin).logits.zero_()
+        rows.origin.zero_()
         return oracle.outcome(rows)
 
 

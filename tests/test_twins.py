@@ -240,3 +240,17 @@ def test_the_tuned_copy_is_dropped_if_folding_changes_the_logits():
             Trial(torch.rand(2, 3, 6, 6))
         )
         assert isinstance(examined.guide.answer.module.net.norm, nn.Identity) == folded
+
+
+def test_a_model_may_answer_in_the_same_buffer_every_time(linear):
+    buffer = torch.zeros(64, linear.model(linear.x).shape[1])
+
+    def into_the_buffer(z):
+        return z if z.requires_grad else buffer[: len(z)].copy_(z)
+
+    options = {"eps": [0.01, 0.05], "attack": "pgd", "batch_size": 3}
+    plain, reusing = (
+        brittle.evaluate(model, linear.data, **options)
+        for model in (linear.model, Wrapped(linear.model, after=into_the_buffer))
+    )
+    assert reusing.run.images == plain.run.images and reusing.findings == plain.findings

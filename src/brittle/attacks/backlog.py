@@ -1,6 +1,7 @@
 """Bookkeeping that waits, so that an accelerator does it for several steps in one go."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 from torch import Tensor
 
@@ -16,6 +17,10 @@ class Points(Rowwise):
     image: Tensor
     x: Tensor
 
+    def kept(self) -> Self:
+        """Safe from an attack that writes into the same tensors again."""
+        return replace(self, x=self.x.clone())
+
 
 class Backlog[P: Points]:
     def __init__(self) -> None:
@@ -25,8 +30,7 @@ class Backlog[P: Points]:
         """Returns whether it is time to take them. On a CPU, nothing is gained by waiting."""
         size = points.x.nbytes + sum(earlier.x.nbytes for earlier in self._waiting)
         is_due = points.x.is_cpu or len(self._waiting) + 1 >= MOST_STEPS or size > _MOST_BYTES
-        # An attack may write its next step into the same tensor.
-        self._waiting.append(points if is_due else replace(points, x=points.x.clone()))
+        self._waiting.append(points if is_due else points.kept())
         return is_due
 
     def take(self) -> P | None:

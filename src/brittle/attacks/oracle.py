@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -76,9 +76,11 @@ class Tried(NamedTuple):
 
 @dataclass
 class _Sighting(Points):
-    origin: Tensor
     goal: Goal
     logits: Tensor
+
+    def kept(self) -> Self:
+        return replace(super().kept(), logits=self.logits.clone())
 
 
 class _Books(NamedTuple):
@@ -228,7 +230,7 @@ class Oracle[ThreatT: Threat]:
         return logits, gradient
 
     def _observe(self, rows: Rows, x: Tensor, logits: Tensor, loss: Loss) -> Tensor:
-        if self._sightings.add(_Sighting(rows.image, x, rows.origin, rows.goal.bare(), logits)):
+        if self._sightings.add(_Sighting(rows.image, x, rows.goal.bare(), logits)):
             self._up_to_date()
         return loss(logits, rows.goal).nan_to_num(-torch.inf, -torch.inf, -torch.inf).to(x.dtype)
 
@@ -250,7 +252,7 @@ class Oracle[ThreatT: Threat]:
             if not success.any():
                 return
             seen, success = seen[success], success[success]
-        size = self.threat.measure(seen.origin, seen.x)
+        size = self.threat.measure(self.images.origin[seen.image], seen.x)
         best.offer(seen.image, seen.x, size.where(success, torch.inf))
 
     def _usable(self, rows: Rows, gradient: Tensor) -> Tensor:

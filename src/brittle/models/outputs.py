@@ -73,7 +73,8 @@ class Reading:
     def scores(self, output: Any, count: int) -> Tensor:
         chosen = output if self.output is None else _named_output(output, self.output)
         scores = _class_scores(chosen, count)
-        return scores.to(torch.promote_types(scores.dtype, torch.float32))
+        # Always a copy: a captured graph or an inference engine writes into one buffer every time.
+        return scores.to(torch.promote_types(scores.dtype, torch.float32), copy=True)
 
     def logits(self, call: Callable[[], Any], count: int, scale: float) -> Tensor:
         """`call` runs the model on `count` images."""

@@ -90,6 +90,8 @@ def _about_aim(aim: Score, clean: Score, record: Training) -> str:
     if won <= 0:
         return f"it gained no more than unchanged images did. {remedy}"
     share = f"{won / cost:.0%} of the loss" if won < cost else "all of the loss"
+    if won < aim.change:
+        share += ", beyond what unchanged images gained"
     falls_short = aim.kind == "change" and won < cost / 2
     if low <= 0:
         more = remedy if falls_short or aim.kind == "attack" else "Hold more images out to be sure."

@@ -48,7 +48,8 @@ def _in_colour(images: Tensor, codec: _Codec) -> Tensor:
 
 
 def _rounded(planes: Tensor, blocks: _Blocks) -> Tensor:
-    coefficients = F.pixel_unshuffle(planes[:, :, None], 8).movedim(2, -1) @ blocks.encode
+    cut = F.pixel_unshuffle(planes.contiguous()[:, :, None], 8)
+    coefficients = cut.movedim(2, -1) @ blocks.encode
     nearest = coefficients.round()  # which a blurred gradient passes straight through
     rebuilt = (nearest + (coefficients - nearest) ** 3) @ blocks.decode
     return F.pixel_shuffle(rebuilt.movedim(-1, 2), 8).squeeze(2)

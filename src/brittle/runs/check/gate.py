@@ -63,7 +63,7 @@ def check_rows(
 
 def named(name: str, row: Row, verdict: Verdict) -> Verdict:
     flag = "--sample" if row.group == "search" else "--limit"
-    remedy = f" {flag} sets how many this row takes." if verdict.status == "undecided" else ""
+    remedy = f" If the data has more, raise {flag}." if verdict.status == "undecided" else ""
     return verdict.model_copy(update={"message": f"{name}: {verdict.message}{remedy}"})
 
 
