@@ -64,3 +64,9 @@ addEventListener("resize", markWideTables);
 // After Back, a browser puts the controls back as they were only once the page is shown.
 addEventListener("pageshow", () => setTimeout(refresh));
 refresh();
+
+// Each word of a command is a box, since a browser would break the line inside --out.
+for (const command of all("pre")) {
+  const box = (word) => Object.assign(document.createElement("span"), { textContent: word });
+  command.replaceChildren(...command.textContent.split(/( )/).map((part) => (part === " " ? part : box(part))));
+}
