@@ -27,6 +27,8 @@ def main():
     model, x, y = load(options)
     print("| Change | On scores: most points above the scan, passes | On labels |")
     for change in options.changes.split(","):
+        if CHANGES[change]().within((0, 1), tuple(x.shape[1:])).obstacle():
+            continue
         found = []
         for counted in (Counting(model), Counting(Labels(model))):
             result = brittle.evaluate(counted, (x, y), change=change, keep_examples=False)
