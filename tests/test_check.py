@@ -51,7 +51,7 @@ def test_gates_on_rows_and_their_exit_codes(checks, cli, tmp_path):
     checked = brittle.load(folder)
     assert counts(checked) == counts(brittle.load(checks.good)) and len(checked.verdicts) == 12
     assert checked.meets("at least 80% at unchanged") and not checked.meets("99%@zoom")
-    assert "--sample sets" in checked.meets("70%@weights:mild").message
+    assert "raise --sample" in checked.meets("70%@weights:mild").message
     with pytest.raises(brittle.BrittleError, match="--accept queries"):
         checked.meets("1%@outsider")
     with pytest.raises(brittle.BrittleError, match=r"left out.*grey"):
