@@ -1,7 +1,8 @@
 """What a release has written opens in every later one.
 
 Release 0.1.0 made trained-1, evaluate-1, attack-1 and patch-1 from the synthetic pictures of
-`helpers.write_colours`, eight of each colour. So is trained-2, of format 2, from tiny.py.
+`helpers.write_colours`, eight of each colour. Release 0.2.0 made check-1 from them, and trained-2,
+of format 2, with tiny.py.
 """
 
 import json
@@ -34,6 +35,15 @@ def test_a_run_of_format_1_opens_whole(tmp_path, sample):
 def test_saved_images_of_format_1_still_fool_their_model(sample):
     checked = brittle.verify(STORED / sample, STORED / "trained-1")
     assert checked.valid == len(checked.files) > 0 and checked.same_model
+
+
+def test_a_check_of_format_1_opens_whole(tmp_path):
+    checked = brittle.load(shutil.copytree(STORED / "check-1", tmp_path / "check"))
+    assert len(checked.rows) == 17 and [v.status for v in checked.verdicts] == ["pass"] * 12
+    for row in checked.rows.values():
+        stored = json.loads((row.folder / "result.json").read_text())
+        assert row.run.model_dump(mode="json", exclude_unset=True) == stored
+    assert checked.accuracy("blur:mild") == 1 and "fit to ship" in checked.report().read_text()
 
 
 def test_kept_examples_of_format_1_still_fool_their_model():
