@@ -12,6 +12,7 @@ from pathlib import Path
 from scaling import measure
 
 import brittle
+from brittle.names import flag_of
 
 
 def features(model, eps, folder):
@@ -48,7 +49,7 @@ def prepare(model, data, path):
 
 def flags(keywords):
     for name, value in keywords.items():
-        yield "--" + name.replace("_", "-")
+        yield flag_of(name)
         if value is not True:
             yield str(value)
 

@@ -75,10 +75,8 @@ def _dice(rows: Rows, steps: range, count: int) -> Tensor:
 def _window(shape: tuple[int, ...], side: int, dice: Tensor) -> Tensor:
     """Flat indices [rows, channels × side²] of a square placed by two dice per row."""
     _, height, width = shape
-    top, left = (
-        (dice[:, :1] * (height - side + 1)).long(),
-        (dice[:, 1:2] * (width - side + 1)).long(),
-    )
+    top = (dice[:, :1] * (height - side + 1)).long()
+    left = (dice[:, 1:2] * (width - side + 1)).long()
     return left.add_(top, alpha=width) + _window_in_the_corner(shape, side, dice.device)
 
 

@@ -31,7 +31,7 @@ class _Codec(NamedTuple):
 
 def smooth_jpeg(images: Tensor, quality: int) -> Tensor:
     """Steepest where a coefficient is about to be rounded the other way, which is where a change
-    is amplified and not erased (Shin and Song 2017)."""
+    is amplified and not erased."""
     codec, (height, width) = _codec(quality, images.device), images.shape[2:]
     centred = F.pad(images.float() - _GREY, (0, -width % 16, 0, -height % 16), "replicate")
     is_grey = images.shape[1] == 1
@@ -57,7 +57,7 @@ def _rounded(planes: Tensor, blocks: _Blocks) -> Tensor:
 
 @cache
 def _codec(quality: int, device: torch.device) -> _Codec:
-    def placed(array: np.ndarray) -> Tensor:
+    def constant(array: np.ndarray) -> Tensor:
         with torch.inference_mode(False):  # it outlives the call, and may meet a gradient
             return torch.tensor(array, dtype=torch.float32, device=device)
 
@@ -67,8 +67,10 @@ def _codec(quality: int, device: torch.device) -> _Codec:
     cosines /= np.linalg.norm(cosines, axis=0)
     basis, to_ycc = np.kron(cosines, cosines), np.array(_TO_YCC)
     brightness, colour = (
-        _Blocks(placed(basis / steps), placed((basis * steps).T))
+        _Blocks(constant(basis / steps), constant((basis * steps).T))
         for steps in (np.array(tables[plane]) / 255 for plane in (0, 1))
     )
-    mixes = (placed(mix[..., None, None]) for mix in (to_ycc, np.linalg.inv(to_ycc)))
-    return _Codec(next(mixes), next(mixes), brightness, colour)
+    to_rgb = np.linalg.inv(to_ycc)
+    return _Codec(
+        constant(to_ycc[..., None, None]), constant(to_rgb[..., None, None]), brightness, colour
+    )

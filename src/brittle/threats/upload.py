@@ -38,9 +38,9 @@ class _Jpeg:
 
     def __call__(self, images: Tensor) -> Tensor:
         real = recoded(images, self.quality)
-        return (
-            _sloped_like(smooth_jpeg(images, self.quality), real) if images.requires_grad else real
-        )
+        if not images.requires_grad:
+            return real
+        return _sloped_like(smooth_jpeg(images, self.quality), real)
 
 
 @dataclass(frozen=True)
